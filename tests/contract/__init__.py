@@ -1,0 +1,1 @@
+"""What every op promises, checked for each op on each device."""

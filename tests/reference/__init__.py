@@ -1,0 +1,19 @@
+"""Slow, obvious versions of the ops, with the same arguments and no code in common.
+
+They take tensors on any device and answer on the CPU. The ROI ops answer in float64, and
+PyTorch's autograd differentiates them.
+"""
+
+from tests.reference.pyramid import default_levels, multilevel_roi_align
+from tests.reference.roi import roi_align, roi_pool, roi_pool_argmax
+from tests.reference.suppression import batched_nms, nms
+
+__all__ = [
+    "batched_nms",
+    "default_levels",
+    "multilevel_roi_align",
+    "nms",
+    "roi_align",
+    "roi_pool",
+    "roi_pool_argmax",
+]

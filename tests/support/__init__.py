@@ -1,0 +1,1 @@
+"""Inputs, comparisons and op descriptions that the test files share."""
