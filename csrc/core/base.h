@@ -1,0 +1,71 @@
+// What every kernel needs on both devices. Nothing under core/ includes PyTorch or CUDA headers.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#if defined(__CUDACC__)
+#define OPS_INLINE __host__ __device__ __forceinline__
+#elif defined(_MSC_VER)
+#define OPS_INLINE __forceinline
+#else
+#define OPS_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace detection_ops {
+
+// Keeps an argument out of template deduction, so that `lesser(a, b)` compiles whether int64_t is
+// `long` or `long long`. The first argument sets the type.
+template <typename T>
+struct Identity {
+  using type = T;
+};
+
+template <typename T>
+using Like = typename Identity<T>::type;
+
+template <typename T>
+OPS_INLINE constexpr T lesser(T a, Like<T> b) {
+  return b < a ? b : a;
+}
+
+template <typename T>
+OPS_INLINE constexpr T greater(T a, Like<T> b) {
+  return a < b ? b : a;
+}
+
+template <typename T>
+OPS_INLINE constexpr T clamped(T value, Like<T> low, Like<T> high) {
+  return lesser(greater(value, low), high);
+}
+
+// For `a >= 0` and `b > 0`.
+template <typename T>
+OPS_INLINE constexpr T ceil_div(T a, Like<T> b) {
+  return (a + b - 1) / b;
+}
+
+template <typename T>
+OPS_INLINE constexpr bool is_finite(T value) {
+  return value - value == 0;  // NOLINT(misc-redundant-expression): inf - inf is NaN
+}
+
+template <typename To, typename From>
+OPS_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+// The integers in [begin, end).
+struct Span {
+  int begin;
+  int end;
+
+  OPS_INLINE int size() const { return end - begin; }
+  OPS_INLINE bool empty() const { return end <= begin; }
+  OPS_INLINE bool meets(Span other) const { return begin < other.end && other.begin < end; }
+};
+
+}  // namespace detection_ops

@@ -1,0 +1,69 @@
+// Moves a block of channels between an [N, C, H, W] tensor and the inner loops.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/memory.h"
+#include "cpu/threads.h"
+#include "cpu/tuning.h"
+
+namespace detection_ops::cpu {
+
+// The channels `channels` of map `n`.
+template <typename T>
+struct Block {
+  const Maps& maps;
+  int n;
+  Span channels;
+
+  // Whether the inner loops can work on the tensor itself.
+  bool usable_in_place() const {
+    return std::is_same_v<T, Wide<T>> && (maps.stride_c == 1 || channels.size() == 1);
+  }
+
+  template <typename As>
+  Pixels<As> in_place() const {
+    return {maps.at<As>(n, channels.begin), maps.stride_y, maps.stride_x};
+  }
+
+  // The size and the view of a dense copy.
+  int64_t size() const { return maps.area() * channels.size(); }
+
+  template <typename As>
+  Pixels<As> dense(As* copy) const {
+    return {copy, int64_t{maps.width} * channels.size(), channels.size()};
+  }
+
+  // Fills in part of one row of a dense copy.
+  void pack_run(int y, Span columns, Wide<T>* copy) const {
+    copies().pack(matrix<const T>(y, columns.begin), columns.size(), channels.size(),
+                  dense(copy).at(y, columns.begin));
+  }
+
+  void pack(Wide<T>* copy) const {
+    if (maps.stride_y == maps.width * maps.stride_x) {
+      return copies().pack(matrix<const T>(0, 0), maps.area(), channels.size(), copy);
+    }
+    for (int y = 0; y < maps.height; ++y) pack_run(y, {0, maps.width}, copy);
+  }
+
+  // The tensor must be dense.
+  void unpack(const Wide<T>* copy) const {
+    copies().unpack(copy, maps.area(), channels.size(), matrix<T>(0, 0));
+  }
+
+ private:
+  static const CopyKernels<T>& copies() { return kernels(); }
+
+  template <typename As>
+  Matrix<As> matrix(int y, int x) const {
+    return {maps.at<As>(n, channels.begin, y, x), maps.stride_x, maps.stride_c};
+  }
+};
+
+// Channels in one task that works on a dense copy: narrower if threads would otherwise sit idle.
+inline int channels_per_copy(int64_t planes, int channels) {
+  const bool plenty = planes * ceil_div(channels, tuning::kWideChannels) >= thread_count();
+  return plenty ? tuning::kWideChannels : tuning::kNarrowChannels;
+}
+
+}  // namespace detection_ops::cpu

@@ -1,0 +1,95 @@
+// The inner loops, as a table of functions. Each instruction set fills one in from simd/, and the
+// rest of the CPU code is compiled once. All tables give the same bits.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/align_grid.h"
+#include "core/compare.h"
+
+namespace detection_ops::cpu {
+
+// Some channels of one map, or of one ROI's bins. The channels of a pixel are adjacent.
+template <typename T>
+struct Pixels {
+  T* data;
+  int64_t stride_y;
+  int64_t stride_x;
+
+  OPS_INLINE T* at(int y, int x) const { return data + (y * stride_y + x * stride_x); }
+};
+
+// Positions by channels, with any strides.
+template <typename T>
+struct Matrix {
+  T* data;
+  int64_t position_stride;
+  int64_t channel_stride;
+};
+
+// Bin i has the taps from starts[i] up to starts[i + 1].
+template <typename T>
+struct AxisTaps {
+  const Tap<T>* taps;
+  const int64_t* starts;
+  int bins;
+  Span reach;
+};
+
+// Bin i covers pixels[i].
+struct AxisSpans {
+  const Span* pixels;
+  int bins;
+};
+
+// Kept boxes, laid out for testing a candidate against several at once.
+template <typename T>
+struct alignas(64) BoxBlock {
+  static constexpr int kSize = 16;
+
+  T x1[kSize], y1[kSize], x2[kSize], y2[kSize], area[kSize];
+};
+
+// T is float or double.
+template <typename T>
+struct ComputeKernels {
+  // `line` has room for the columns in reach.
+  void (*align_forward)(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                        int channels, Pixels<T> bins, T* line);
+  // Adds to `map`.
+  void (*align_backward)(Pixels<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                         int channels, Pixels<T> map);
+  // `argmax.data` may be null.
+  void (*pool_forward)(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
+                       int channels, Pixels<T> bins, Pixels<int32_t> argmax);
+  bool (*overlaps_any)(const Overlap<T>& overlap, const Box<T>& box, const BoxBlock<T>* first,
+                       const BoxBlock<T>* last);
+};
+
+// Between a tensor of T, with any strides, and dense [positions, channels] values to compute on.
+template <typename T>
+struct CopyKernels {
+  void (*pack)(Matrix<const T> from, int64_t positions, int channels, Wide<T>* to);
+  void (*unpack)(const Wide<T>* from, int64_t positions, int channels, Matrix<T> to);
+};
+
+struct Kernels : ComputeKernels<float>,
+                 ComputeKernels<double>,
+                 CopyKernels<Float16>,
+                 CopyKernels<BFloat16>,
+                 CopyKernels<float>,
+                 CopyKernels<double> {
+  const char* name;
+};
+
+// The table in use: the widest that this CPU runs, until set_simd_path names another.
+const Kernels& kernels();
+
+// The tables that this CPU runs, widest first.
+std::vector<std::string> simd_paths();
+
+// Throws std::invalid_argument unless `name` is one of simd_paths().
+void set_simd_path(const std::string& name);
+
+}  // namespace detection_ops::cpu

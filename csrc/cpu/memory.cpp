@@ -1,0 +1,22 @@
+#include "cpu/memory.h"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
+
+#include "cpu/tuning.h"
+
+namespace detection_ops::cpu {
+
+void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  if (bytes < tuning::kHugePagesFrom) return;
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  auto left = static_cast<size_t>(bytes);
+  // Only advice: where the system has no huge pages, this fails and nothing is lost.
+  if (std::align(page, page, data, left)) madvise(data, left / page * page, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace detection_ops::cpu

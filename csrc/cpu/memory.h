@@ -1,0 +1,38 @@
+// Scratch memory, and the cost of touching fresh memory.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+namespace detection_ops::cpu {
+
+// Page faults on a large fresh tensor cost more than filling it. This asks for 512 times fewer.
+void prefer_huge_pages(void* data, int64_t bytes);
+
+// Uninitialised memory, aligned to a cache line, that grows on demand.
+template <typename T>
+class Scratch {
+ public:
+  // Earlier contents are lost if it grows.
+  T* reserve(int64_t size) {
+    if (size > capacity_) {
+      size_t bytes = size * sizeof(T) + kCacheLine;
+      memory_.reset();
+      memory_.reset(new char[bytes]);
+      void* start = memory_.get();
+      data_ = static_cast<T*>(std::align(kCacheLine, size * sizeof(T), start, bytes));
+      capacity_ = size;
+      prefer_huge_pages(data_, size * int64_t{sizeof(T)});
+    }
+    return data_;
+  }
+
+ private:
+  static constexpr size_t kCacheLine = 64;
+
+  std::unique_ptr<char[]> memory_;
+  T* data_ = nullptr;
+  int64_t capacity_ = 0;
+};
+
+}  // namespace detection_ops::cpu

@@ -1,0 +1,7 @@
+// The kernels as plain loops, for any compiler and CPU.
+#include "cpu/simd/tables.h"
+
+#define OPS_VECTOR_BYTES 0
+#include "cpu/simd/make_table.h"
+
+constexpr detection_ops::cpu::Kernels detection_ops::cpu::kPortableKernels = make_table("portable");

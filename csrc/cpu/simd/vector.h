@@ -1,0 +1,89 @@
+// Vectors of at most OPS_VECTOR_BYTES, on GCC's and Clang's vector extensions. A vector of one lane
+// is the scalar itself, so the same loops serve the portable build and the last few channels.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/tuning.h"
+
+#ifdef __GNUC__
+#define OPS_UNROLL _Pragma("GCC unroll 32")
+#else
+#define OPS_UNROLL
+#endif
+
+namespace detection_ops::cpu {
+namespace {
+
+template <typename T, int kLanes>
+struct VectorOf {
+#if OPS_VECTOR_BYTES > 0
+  typedef T type __attribute__((vector_size(kLanes * sizeof(T))));  // NOLINT(modernize-use-using)
+#endif
+};
+
+template <typename T>
+struct VectorOf<T, 1> {
+  using type = T;
+};
+
+template <typename T, int kLanes>
+using Vector = typename VectorOf<T, kLanes>::type;
+
+// kCount adjacent values of T, held as kParts vectors of kLanes each.
+template <typename T, int kCount>
+struct Pack {
+  static constexpr int kLanes = clamped(OPS_VECTOR_BYTES / int{sizeof(T)}, 1, kCount);
+  static constexpr int kParts = kCount / kLanes;
+  using Part = Vector<T, kLanes>;
+};
+
+template <typename V, typename T>
+OPS_INLINE V load(const T* from) {
+  V vector;
+  memcpy(&vector, from, sizeof(V));
+  return vector;
+}
+
+template <typename V, typename T>
+OPS_INLINE void store(T* to, const V& vector) {
+  memcpy(to, &vector, sizeof(V));
+}
+
+// Subtracting zero, unlike adding it, keeps -0.0.
+template <typename V, typename T>
+OPS_INLINE V broadcast(T value) {
+  return value - V{};
+}
+
+// Whether any lane of a comparison's result is set.
+template <typename Mask>
+OPS_INLINE bool any_lane(const Mask& mask) {
+  if constexpr (sizeof(Mask) <= sizeof(uint64_t)) {
+    return mask != 0;
+  } else if constexpr (sizeof(Mask) == 2 * sizeof(uint64_t)) {
+    const auto words = bit_cast<Vector<uint64_t, sizeof(Mask) / sizeof(uint64_t)>>(mask);
+    return (words[0] | words[1]) != 0;
+  } else {
+    struct Halves {
+      Vector<uint64_t, sizeof(Mask) / 2 / sizeof(uint64_t)> low, high;
+    };
+    const auto halves = bit_cast<Halves>(mask);
+    return any_lane(halves.low | halves.high);
+  }
+}
+
+// Covers [0, channels) with calls of `visit(first channel, Pack<T, count>{})`, widest first.
+template <typename T, typename Visit>
+OPS_INLINE void for_each_pack(int channels, const Visit& visit) {
+  using tuning::kNarrowChannels;
+  using tuning::kWideChannels;
+  int c = 0;
+  for (; c + kWideChannels <= channels; c += kWideChannels) visit(c, Pack<T, kWideChannels>{});
+  for (; c + kNarrowChannels <= channels; c += kNarrowChannels) {
+    visit(c, Pack<T, kNarrowChannels>{});
+  }
+  for (; c < channels; ++c) visit(c, Pack<T, 1>{});
+}
+
+}  // namespace
+}  // namespace detection_ops::cpu

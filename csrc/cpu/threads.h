@@ -1,0 +1,36 @@
+// Threading, on PyTorch's own pool.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+
+#include "core/base.h"
+
+namespace detection_ops::cpu {
+
+// These two are all that the CPU kernels need from PyTorch. See torch_threads.cpp.
+int thread_count();
+// Calls `work` `workers` times, in parallel where it can, and rethrows the first exception.
+void run_workers(int workers, const std::function<void()>& work);
+
+// Calls `run(task, state)` for each task in [0, tasks), in any order. Each thread has one State.
+// Tasks are claimed one at a time, since ROIs and groups differ in cost by orders of magnitude.
+template <typename State, typename Run>
+void for_each_task(int64_t tasks, const Run& run) {
+  std::atomic<int64_t> next{0};
+  const auto work = [&] {
+    State state;
+    for (int64_t task = next++; task < tasks; task = next++) run(task, state);
+  };
+  if (tasks <= 1) return work();
+  run_workers(static_cast<int>(lesser(tasks, thread_count())), work);
+}
+
+template <typename Run>
+void for_each_task(int64_t tasks, const Run& run) {
+  struct NoState {};
+  for_each_task<NoState>(tasks, [&](int64_t task, NoState& /*state*/) { run(task); });
+}
+
+}  // namespace detection_ops::cpu

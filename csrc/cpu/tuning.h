@@ -1,0 +1,33 @@
+// Constants that change the CPU kernels' speed, and never their results.
+#pragma once
+
+#include <cstdint>
+
+namespace detection_ops::cpu::tuning {
+
+// Channels whose sums stay in registers together, and the narrower step that takes the remainder.
+constexpr int kWideChannels = 32;
+constexpr int kNarrowChannels = 8;
+// Channels pooled per pass over an ROI when channels-last maps are read in place.
+constexpr int kInPlaceChannels = 256;
+// Staging a pixel costs about this fraction of reading it in place, a channel at a time.
+constexpr double kStagingCost = 0.25;
+// Maps are staged only where ROIs reach, in runs of this many pixels.
+constexpr int kCoverageCell = 16;
+// Output elements in one task, where ROIs can be shared out freely.
+constexpr int64_t kOutputsPerTask = 4096;
+
+// Fewer scores than this are sorted by comparison, more by radix.
+constexpr int kRadixSortFrom = 256;
+// Candidates that NMS tests together against the boxes kept before them.
+constexpr int kNmsPanel = 512;
+// Candidates in one task of that test, and the kept boxes that it holds in L1 at a time.
+constexpr int kNmsSlice = 32;
+constexpr int kNmsKeptTile = 768;
+// A larger group spreads over the threads. Smaller ones take a thread each.
+constexpr int kNmsLargeGroup = 4096;
+
+// Allocations from this size up ask for huge pages.
+constexpr int64_t kHugePagesFrom = int64_t{4} << 20;
+
+}  // namespace detection_ops::cpu::tuning

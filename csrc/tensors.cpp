@@ -1,0 +1,102 @@
+#include "tensors.h"
+
+#include <sstream>
+#include <stdexcept>
+
+#include "python_errors.h"
+
+namespace detection_ops {
+namespace {
+
+Tensor allocate(const Tensor& like, ScalarType type, Sizes sizes, Sizes strides) {
+  using torch::stable::detail::from;
+  using torch::stable::detail::to;
+  const auto dtype = to<int32_t>(from(type));
+  const bool on_cuda = like.is_cuda();
+  const int32_t device = on_cuda ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
+  AtenTensorHandle handle = nullptr;
+  if (aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(),
+                               dtype, device, like.get_device_index(),
+                               &handle) == AOTI_TORCH_SUCCESS) {
+    return Tensor(handle);
+  }
+
+  // The stable ABI reports only that the call failed.
+  auto bytes = static_cast<double>(aoti_torch_dtype_element_size(dtype));
+  for (const int64_t size : sizes) bytes *= static_cast<double>(size);
+  std::ostringstream message;
+  message << (on_cuda ? "CUDA" : "CPU") << " out of memory. detection_ops tried to allocate "
+          << bytes / (1 << 20) << " MiB.";
+  raise_out_of_memory(message.str());
+}
+
+// Only results are ever written through these pointers. Asking for a mutable one would make
+// PyTorch copy a copy-on-write input.
+void* data_of(const Tensor& tensor) {
+  return const_cast<void*>(tensor.const_data_ptr());
+}
+
+}  // namespace
+
+std::optional<DType> dtype_of(const Tensor& tensor) {
+  static const std::pair<int32_t, DType> kKnown[] = {
+      {aoti_torch_dtype_float32(), DType::kFloat32},
+      {aoti_torch_dtype_float16(), DType::kFloat16},
+      {aoti_torch_dtype_bfloat16(), DType::kBFloat16},
+      {aoti_torch_dtype_float64(), DType::kFloat64},
+      {aoti_torch_dtype_int64(), DType::kInt64},
+      {aoti_torch_dtype_int32(), DType::kInt32},
+      {aoti_torch_dtype_int16(), DType::kInt16},
+      {aoti_torch_dtype_int8(), DType::kInt8},
+      {aoti_torch_dtype_uint32(), DType::kUInt32},
+      {aoti_torch_dtype_uint16(), DType::kUInt16},
+      {aoti_torch_dtype_uint8(), DType::kUInt8},
+      {aoti_torch_dtype_bool(), DType::kUInt8}};
+  int32_t code = 0;
+  aoti_torch_get_dtype(tensor.get(), &code);
+  for (const auto& [known, dtype] : kKnown) {
+    if (known == code) return dtype;
+  }
+  return std::nullopt;
+}
+
+Tensor allocate_vector(const Tensor& like, ScalarType type, int64_t size) {
+  return allocate(like, type, {size}, {1});
+}
+
+Tensor allocate_maps(const Tensor& like, ScalarType type, const MapsShape& shape,
+                     bool channels_last) {
+  // The strides are PyTorch's own for each format, also where a size is zero.
+  const auto [n, c, h, w] = shape;
+  if (static_cast<double>(greater(c, 1)) * static_cast<double>(h * w) > 0x1p62) {
+    raise_out_of_memory("detection_ops cannot allocate more than 2^62 elements.");
+  }
+  if (channels_last) return allocate(like, type, {n, c, h, w}, {h * w * c, 1, w * c, c});
+  const int64_t row = greater(w, 1);
+  const int64_t map = greater(h, 1) * row;
+  return allocate(like, type, {n, c, h, w}, {greater(c, 1) * map, map, row, 1});
+}
+
+Tensor head_of(const Tensor& vector, int64_t size) {
+  const int64_t stride = 1;
+  AtenTensorHandle handle = nullptr;
+  TORCH_ERROR_CODE_CHECK(
+      aoti_torch__reinterpret_tensor(vector.get(), 1, &size, &stride, 0, &handle));
+  return Tensor(handle);
+}
+
+Table table_of(const Tensor& tensor) {
+  const Sizes strides = tensor.strides();
+  return {data_of(tensor), strides[0], strides.size() > 1 ? strides[1] : 0,
+          static_cast<int>(tensor.size(0)), dtype_of(tensor).value_or(DType{})};
+}
+
+Maps maps_of(const Tensor& tensor) {
+  const Sizes strides = tensor.strides();
+  const Sizes sizes = tensor.sizes();
+  const auto size = [&](size_t axis) { return static_cast<int>(sizes[axis]); };
+  return {data_of(tensor), strides[0], strides[1], strides[2], strides[3],
+          size(0),         size(1),    size(2),    size(3)};
+}
+
+}  // namespace detection_ops
