@@ -1,0 +1,89 @@
+"""Python types to op arguments. Shapes, dtypes, devices and ranges are checked in C++."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Boxes = Tensor | Sequence[Tensor]
+Size = int | Sequence[int]
+
+
+def wrong_type(op: str, name: str, expected: str, value: object) -> TypeError:
+    return TypeError(f"{op}: {name} must be {expected}, got {type(value).__name__}")
+
+
+def tensor(op: str, name: str, value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise wrong_type(op, name, "a tensor", value)
+    return value
+
+
+def tensors(op: str, name: str, values: Any) -> list[Tensor]:
+    if not isinstance(values, (list, tuple)):
+        raise wrong_type(op, name, "a list of tensors", values)
+    for index, value in enumerate(values):
+        if not isinstance(value, Tensor):
+            raise wrong_type(op, f"{name}[{index}]", "a tensor", value)
+    return list(values)
+
+
+def integer(op: str, name: str, value: Any) -> Any:
+    """An int, or the symbol that stands for one while tracing."""
+    if isinstance(value, torch.SymInt):
+        return value
+    if not isinstance(value, int):
+        try:
+            value = operator.index(value)
+        except TypeError:
+            raise wrong_type(op, name, "an integer", value) from None
+    if not -(2**63) <= value < 2**63:
+        raise ValueError(f"{op}: {name} must fit in 64 bits, got {value}")
+    return value
+
+
+def real(op: str, name: str, value: Any) -> float:
+    if isinstance(value, (float, int)):
+        return float(value)
+    if not isinstance(value, (str, bytes)):
+        try:
+            return float(value)
+        except (TypeError, ValueError, RuntimeError):
+            pass
+    raise wrong_type(op, name, "a number", value)
+
+
+def flag(op: str, name: str, value: Any) -> bool:
+    if not isinstance(value, bool) and value not in (0, 1):
+        raise wrong_type(op, name, "True or False", value)
+    return bool(value)
+
+
+def boxes(op: str, value: Any) -> tuple[list[Tensor], bool]:
+    """The ops' `boxes` and `per_image`. Lists go in as they are, which saves several launches."""
+    if isinstance(value, Tensor):
+        return [value], False
+    if not isinstance(value, (list, tuple)):
+        raise wrong_type(op, "boxes", "a [K, 5] tensor or a list of [L, 4] tensors", value)
+    return tensors(op, "boxes", value), True
+
+
+def output_size(op: str, value: Any) -> tuple[int, int]:
+    if not isinstance(value, (list, tuple)) and getattr(value, "ndim", 0) != 1:
+        side = integer(op, "output_size", value)
+        return side, side
+    if len(value) != 2:
+        raise ValueError(f"{op}: output_size must be an int or (height, width), got {value}")
+    return integer(op, "output_size", value[0]), integer(op, "output_size", value[1])
+
+
+def is_channels_last(maps: Tensor) -> bool:
+    """Whether channels vary fastest in memory. A slice of a channels-last tensor counts."""
+    if maps.layout is not torch.strided or maps.dim() != 4 or maps.shape[1] == 1:
+        return False
+    _, channel, row, column = maps.stride()
+    return bool(0 < channel < (column if maps.shape[3] > 1 else row))

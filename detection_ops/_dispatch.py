@@ -1,0 +1,84 @@
+"""What the differentiable ops share: fake results, and a lean route through autograd.
+
+`torch.library.register_autograd` costs more a call than many of these kernels. So each op registers
+its own small function for the Autograd key, and eager calls go to that function directly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from detection_ops._extension import library
+
+
+class Op:
+    """One op of `torch.ops.detection_ops`, with the `autograd.Function` that differentiates it.
+
+    `inputs` picks, from the op's arguments, the tensors that have a derivative and the boxes, which
+    have none. `function` gets the arguments as one tuple, a stand-in for the boxes, and those tensors.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: type[torch.autograd.Function],
+        inputs: Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]],
+    ) -> None:
+        self._overload = getattr(torch.ops.detection_ops, name).default
+        self._function = function
+        self._inputs = inputs
+        library.impl(name, self._with_autograd, "Autograd")
+
+    def __call__(self, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or torch._C._get_tracing_state():
+            return self._overload(*arguments)
+        return self._with_autograd(*arguments)
+
+    def without_autograd(self, *arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return self._overload(*arguments)
+
+    def _with_autograd(self, *arguments: Any) -> Any:
+        values, boxes = self._inputs(*arguments)
+        if _tracked(boxes):
+            return self._function.apply(arguments, _NoDerivative.apply(*boxes), *values)
+        if _tracked(values):
+            return self._function.apply(arguments, None, *values)
+        return self.without_autograd(*arguments)
+
+
+def _tracked(tensors: Sequence[Tensor]) -> bool:
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):  # type: ignore[attr-defined]
+        return True
+    return forward_ad._current_level >= 0 and any(
+        forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
+    )
+
+
+class _NoDerivative(torch.autograd.Function):
+    """Stands for the boxes in the graph, and raises only if their derivative is asked for."""
+
+    @staticmethod
+    def forward(ctx: Any, *boxes: Tensor) -> Tensor:
+        return boxes[0].new_empty(0, dtype=torch.float32)
+
+    @staticmethod
+    def backward(ctx: Any, *derivatives: Tensor) -> NoReturn:
+        raise NotImplementedError(
+            "roi_align and roi_pool have no derivative with respect to boxes: pass boxes.detach()"
+        )
+
+    jvp = backward
+
+
+def empty_maps(
+    like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None
+) -> Tensor:
+    """A fake kernel's result."""
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=layout)

@@ -1,0 +1,29 @@
+"""Loads the compiled extension, which registers the ops with PyTorch."""
+
+import importlib
+import importlib.util
+import os
+
+import torch
+
+if importlib.util.find_spec("detection_ops._C") is None:
+    raise ImportError(
+        "detection_ops is not built for this Python: "
+        "run `python setup.py build develop` in its checkout"
+    )
+# `import torch` has loaded the libraries that this links to.
+_C = importlib.import_module("detection_ops._C")
+
+if _forced_path := os.environ.get("DETECTION_OPS_SIMD"):
+    _C._set_simd_path(_forced_path)
+
+# Holds the Python side's registrations, which last as long as it does.
+library = torch.library.Library("detection_ops", "FRAGMENT")
+
+
+def simd_path() -> str:
+    """Names the CPU kernels in use: "avx512", "avx2", "sse2", "neon" or "portable".
+
+    The widest that the CPU runs is chosen, unless DETECTION_OPS_SIMD names another at import.
+    """
+    return str(_C._simd_path())

@@ -1,0 +1,149 @@
+"""ROIAlign over a feature pyramid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from detection_ops import _arguments as check
+from detection_ops._arguments import Boxes, Size
+from detection_ops._roi_align import pool_pyramid
+
+
+def multilevel_roi_align(
+    features: Sequence[Tensor],
+    boxes: Boxes,
+    output_size: Size,
+    spatial_scales: Sequence[float],
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    *,
+    levels: Tensor | None = None,
+    canonical_scale: float = 224,
+    canonical_level: int = 4,
+) -> Tensor:
+    """`roi_align` of each box on one level of a pyramid, in one call that never waits for the GPU.
+
+    A box goes to level floor(canonical_level + log2(sqrt(area) / canonical_scale) + 1e-6), clamped
+    to the pyramid, where level k is the map with scale 2^-k.
+
+    Args:
+        features: [N, C, H, W] maps with the same N and C, finest first.
+        spatial_scales: one for each map.
+        levels: [K] indices into `features`, to use in place of the formula.
+
+    Returns:
+        [K, C, height, width] in the order of `boxes`, with the first map's dtype and memory format.
+    """
+    name = "multilevel_roi_align"
+    maps = check.tensors(name, "features", features)
+    if not maps:
+        raise ValueError(f"{name}: features must hold at least one map, got none")
+    if not isinstance(spatial_scales, (list, tuple)):
+        raise check.wrong_type(name, "spatial_scales", "a list of numbers", spatial_scales)
+    dtype = maps[0].dtype
+    # Under autocast, the layers that make a pyramid need not agree on a type.
+    if any(level.dtype != dtype for level in maps) and all(m.is_floating_point() for m in maps):
+        wide = any(level.dtype == torch.float64 for level in maps)
+        maps = [level.to(torch.float64 if wide else torch.float32) for level in maps]
+    pooled = pool_pyramid(
+        name,
+        maps,
+        boxes,
+        output_size,
+        [check.real(name, "spatial_scales", scale) for scale in spatial_scales],
+        sampling_ratio,
+        aligned,
+        None if levels is None else check.tensor(name, "levels", levels),
+        check.real(name, "canonical_scale", canonical_scale),
+        check.real(name, "canonical_level", canonical_level),
+    )
+    return pooled if pooled.dtype == dtype else pooled.to(dtype)
+
+
+class MultiScaleRoIAlign(nn.Module):
+    """`multilevel_roi_align` of named feature maps, whose scales it works out on the first call.
+
+    Args:
+        featmap_names: the keys of the maps to pool from. They are taken in the order of the dict.
+    """
+
+    def __init__(
+        self,
+        featmap_names: list[str],
+        output_size: Size,
+        sampling_ratio: int,
+        *,
+        canonical_scale: int = 224,
+        canonical_level: int = 4,
+    ) -> None:
+        super().__init__()
+        self.featmap_names = featmap_names
+        self.output_size = check.output_size("MultiScaleRoIAlign", output_size)
+        self.sampling_ratio = sampling_ratio
+        self.canonical_scale = canonical_scale
+        self.canonical_level = canonical_level
+        self.scales: list[float] | None = None
+
+    def forward(
+        self, x: Mapping[str, Tensor], boxes: Boxes, image_shapes: Sequence[tuple[int, int]]
+    ) -> Tensor:
+        """Pools `boxes`, which are in the pixels of images whose (height, width) are given."""
+        if not isinstance(x, Mapping):
+            raise check.wrong_type("MultiScaleRoIAlign", "x", "a dict of tensors", x)
+        features = [maps for key, maps in x.items() if key in self.featmap_names]
+        if not features:
+            raise ValueError(
+                f"MultiScaleRoIAlign: x must hold one of featmap_names {self.featmap_names}, "
+                f"got {list(x)}"
+            )
+        scales = self.scales
+        if scales is None:
+            scales = _infer_scales(features, image_shapes)
+            # Kept as torchvision keeps them, except that a traced call leaves the module alone.
+            if image_shapes and not torch.compiler.is_compiling():
+                self.scales = scales
+        return multilevel_roi_align(
+            features,
+            boxes,
+            self.output_size,
+            scales,
+            self.sampling_ratio,
+            canonical_scale=self.canonical_scale,
+            canonical_level=self.canonical_level,
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"featmap_names={self.featmap_names}, output_size={self.output_size}, "
+            f"sampling_ratio={self.sampling_ratio}"
+        )
+
+
+def _infer_scales(features: list[Tensor], image_shapes: Sequence[tuple[int, int]]) -> list[float]:
+    """For each map, the power of two nearest to its height over the tallest image's."""
+    name = "MultiScaleRoIAlign"
+    for maps in check.tensors(name, "x", features):
+        if maps.dim() != 4:
+            raise ValueError(f"{name}: x must hold [N, C, H, W] maps, got {list(maps.shape)}")
+    if not image_shapes and features[0].shape[0] == 0:
+        return [1.0] * len(features)
+    tallest = max([0, *(shape[0] for shape in image_shapes)])
+    if tallest <= 0:
+        raise ValueError(
+            f"{name}: image_shapes must hold a positive (height, width), got {image_shapes}"
+        )
+    return [_nearest_power_of_two(max(maps.shape[2], 1) / tallest) for maps in features]
+
+
+def _nearest_power_of_two(ratio: float) -> float:
+    # Comparisons, unlike a logarithm, let a compiled graph stay dynamic in the image size.
+    power = 1.0
+    while ratio < power / math.sqrt(2):
+        power /= 2
+    while ratio > power * math.sqrt(2):
+        power *= 2
+    return power

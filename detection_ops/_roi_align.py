@@ -1,0 +1,196 @@
+"""ROIAlign: function, Module, fake kernels and autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from detection_ops import _arguments as check
+from detection_ops._arguments import Boxes, Size
+from detection_ops._dispatch import Op, empty_maps
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Boxes,
+    output_size: Size,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Averages bilinear samples of `input` over a grid of bins in each box.
+
+    With `aligned`, pixel i covers [i, i + 1) and its value sits at i + 0.5, so the coordinate 1.3
+    blends pixels 0 and 1 as 0.2 and 0.8. Without it, the value sits at i, 1.3 blends pixels 1 and 2
+    as 0.7 and 0.3, and a box is at least one pixel on each side.
+
+    Args:
+        input: [N, C, H, W] feature maps.
+        boxes: [K, 5] rows of (image, x1, y1, x2, y2), or a list with an [L, 4] tensor per image.
+            Image -1 marks a padding row, which gives zeros.
+        output_size: bins per side, or (height, width).
+        spatial_scale: multiplies box coordinates to give `input`'s, such as 1 / 16.
+        sampling_ratio: samples per bin on each axis. Zero or less takes about one per pixel.
+        aligned: see above. True is the better model, and False is torchvision's default.
+
+    Returns:
+        [K, C, height, width], with the dtype and memory format of `input`.
+    """
+    name = "roi_align"
+    return pool_pyramid(
+        name,
+        [check.tensor(name, "input", input)],
+        boxes,
+        output_size,
+        [check.real(name, "spatial_scale", spatial_scale)],
+        sampling_ratio,
+        aligned,
+    )
+
+
+class RoIAlign(nn.Module):
+    """`roi_align` with its settings bound."""
+
+    def __init__(
+        self, output_size: Size, spatial_scale: float, sampling_ratio: int, aligned: bool = False
+    ) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = spatial_scale
+        self.sampling_ratio = sampling_ratio
+        self.aligned = aligned
+
+    def forward(self, input: Tensor, rois: Boxes) -> Tensor:
+        return roi_align(
+            input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
+            f"sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"
+        )
+
+
+def pool_pyramid(
+    name: str,
+    features: list[Tensor],
+    boxes: Boxes,
+    output_size: Size,
+    scales: list[float],
+    sampling_ratio: int,
+    aligned: bool,
+    levels: Tensor | None = None,
+    canonical_scale: float | None = None,
+    canonical_level: float = 0.0,
+    contiguous: bool = False,
+) -> Tensor:
+    """The one call behind every form of ROIAlign. `name` is the caller's, for error messages."""
+    box_list, per_image = check.boxes(name, boxes)
+    pooled: Tensor = _forward(
+        features,
+        *check.output_size(name, output_size),
+        not contiguous and check.is_channels_last(features[0]),
+        box_list,
+        levels,
+        per_image,
+        scales,
+        check.integer(name, "sampling_ratio", sampling_ratio),
+        check.flag(name, "aligned", aligned),
+        canonical_scale,
+        canonical_level,
+    )
+    return pooled
+
+
+# ROIAlign is linear in the features and its backward op is the transpose, so each op is the other's
+# derivative. Both schemas end in the same arguments: boxes, levels, and then plain settings.
+
+
+def _save_sampling(ctx: Any, sampling: Sequence[Any]) -> None:
+    boxes, levels, *ctx.settings = sampling
+    ctx.save_for_backward(levels, *boxes)
+    ctx.save_for_forward(levels, *boxes)
+
+
+def _saved_sampling(ctx: Any) -> tuple[Any, ...]:
+    levels, *boxes = ctx.saved_tensors
+    return boxes, levels, *ctx.settings
+
+
+class _RoIAlignFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, arguments: Any, boxes: Tensor | None, *features: Tensor) -> Any:
+        pooled = _forward.without_autograd(*arguments)
+        ctx.bins = arguments[1:4]
+        ctx.maps = (
+            features[0].shape[0],
+            [maps.shape[2] for maps in features],
+            [maps.shape[3] for maps in features],
+            [int(check.is_channels_last(maps)) for maps in features],
+        )
+        _save_sampling(ctx, arguments[4:])
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return None, None, *_backward(grad, *ctx.maps, *_saved_sampling(ctx))
+
+    @staticmethod
+    def jvp(ctx: Any, _arguments: None, _boxes: None, *tangents: Tensor) -> Any:
+        return _forward(list(tangents), *ctx.bins, *_saved_sampling(ctx))
+
+
+class _RoIAlignBackwardFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, arguments: Any, boxes: Tensor | None, grad: Tensor) -> Any:
+        gradients = _backward.without_autograd(*arguments)
+        ctx.bins = (*grad.shape[2:], check.is_channels_last(grad))
+        ctx.maps = arguments[1:5]
+        _save_sampling(ctx, arguments[5:])
+        return tuple(gradients)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        return None, None, _forward(list(grads), *ctx.bins, *_saved_sampling(ctx))
+
+    @staticmethod
+    def jvp(ctx: Any, _arguments: None, _boxes: None, tangent: Tensor) -> Any:
+        return tuple(_backward(tangent, *ctx.maps, *_saved_sampling(ctx)))
+
+
+_forward = Op("roi_align", _RoIAlignFunction, lambda *given: (given[0], given[4]))
+_backward = Op(
+    "roi_align_backward", _RoIAlignBackwardFunction, lambda *given: (given[:1], given[5])
+)
+
+
+@torch.library.register_fake("detection_ops::roi_align")
+def _fake_forward(
+    features: list[Tensor],
+    height: int,
+    width: int,
+    channels_last: bool,
+    boxes: list[Tensor],
+    *sampling: Any,
+) -> Tensor:
+    count = sum(tensor.shape[0] for tensor in boxes)
+    return empty_maps(features[0], (count, features[0].shape[1], height, width), channels_last)
+
+
+@torch.library.register_fake("detection_ops::roi_align_backward")
+def _fake_backward(
+    grad: Tensor,
+    batch_size: int,
+    heights: list[int],
+    widths: list[int],
+    channels_last: list[int],
+    *sampling: Any,
+) -> list[Tensor]:
+    return [
+        empty_maps(grad, (batch_size, grad.shape[1], height, width), bool(layout))
+        for height, width, layout in zip(heights, widths, channels_last, strict=True)
+    ]

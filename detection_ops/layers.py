@@ -1,0 +1,79 @@
+"""Stand-ins for `maskrcnn_benchmark.layers`' ROI and NMS layers, in that project's conventions.
+
+Results are contiguous, since callers use `.view`, and scales are rounded to float32.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from detection_ops import _arguments as _check
+from detection_ops import _maskrcnn
+from detection_ops._arguments import Size as _Size
+from detection_ops._roi_align import pool_pyramid as _pool_pyramid
+from detection_ops._roi_pool import pool_maxima as _pool_maxima
+
+__all__ = ["ROIAlign", "ROIPool", "nms", "roi_align", "roi_pool"]
+
+
+def nms(dets: Tensor, scores: Tensor, threshold: float) -> Tensor:
+    """NMS with one added to every width and height. Returns kept indices in ascending order."""
+    return _maskrcnn.nms(dets, scores, _float32("nms", "threshold", threshold))
+
+
+def roi_align(
+    input: Tensor, rois: Tensor, output_size: _Size, spatial_scale: float, sampling_ratio: int
+) -> Tensor:
+    """`detection_ops.roi_align` with `aligned=False`."""
+    name = "roi_align"
+    features = [_check.tensor(name, "input", input)]
+    scales = [_float32(name, "spatial_scale", spatial_scale)]
+    return _pool_pyramid(
+        name, features, rois, output_size, scales, sampling_ratio, aligned=False, contiguous=True
+    )
+
+
+def roi_pool(input: Tensor, rois: Tensor, output_size: _Size, spatial_scale: float) -> Tensor:
+    """`detection_ops.roi_pool`."""
+    scale = _float32("roi_pool", "spatial_scale", spatial_scale)
+    return _pool_maxima(input, rois, output_size, scale, contiguous=True)
+
+
+class ROIAlign(nn.Module):
+    def __init__(self, output_size: _Size, spatial_scale: float, sampling_ratio: int) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = spatial_scale
+        self.sampling_ratio = sampling_ratio
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)
+
+    def extra_repr(self) -> str:
+        return (
+            f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
+            f"sampling_ratio={self.sampling_ratio}"
+        )
+
+
+class ROIPool(nn.Module):
+    def __init__(self, output_size: _Size, spatial_scale: float) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = spatial_scale
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        return roi_pool(input, rois, self.output_size, self.spatial_scale)
+
+    def extra_repr(self) -> str:
+        return f"output_size={self.output_size}, spatial_scale={self.spatial_scale}"
+
+
+def _float32(op: str, name: str, value: float) -> float:
+    """Rounds to 24 significant bits by Veltkamp's splitting, which torch.compile can trace."""
+    value = _check.real(op, name, value)
+    if not abs(value) < torch.finfo(torch.float32).max:
+        return value
+    split = value * (2**29 + 1)
+    return split - (split - value)
