@@ -1,0 +1,1 @@
+"""The benchmark: see `python benchmarks/run.py --help`."""

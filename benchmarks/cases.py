@@ -1,0 +1,98 @@
+"""Turn a row and its inputs into what is measured: the calls, their check and the work done."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from benchmarks import implementations, onnx_peer, reference
+from benchmarks.checks import PoolingCheck, SuppressionCheck
+from benchmarks.config import Variant
+from benchmarks.implementations import LIBRARIES
+from benchmarks.measure import Call
+from benchmarks.results import ONNX_RUNTIME
+from benchmarks.workloads import PoolingInputs, SuppressionInputs
+
+_LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
+
+
+@dataclass(frozen=True)
+class Case:
+    op: str
+    items: int  # ROIs or boxes
+    bytes_moved: int | None  # the least that any implementation must read and write
+    check: Callable[[Sequence[Tensor], bool], None]
+    # By implementation. Building a call may run a forward pass, which a peer may refuse.
+    builders: dict[str, Callable[[], Call]]
+    # Entered around the calls, so that its own cost is not timed.
+    context: Callable[[], AbstractContextManager[object]] = nullcontext
+
+
+def build_case(inputs: PoolingInputs | SuppressionInputs, variant: Variant, seed: int) -> Case:
+    if isinstance(inputs, SuppressionInputs):
+        return _suppression(inputs)
+    dtype = getattr(torch, variant.dtype)
+    features = [
+        f.to(dtype).contiguous(memory_format=_LAYOUTS[variant.layout]) for f in inputs.features
+    ]
+    # Boxes stay float32 beside half-precision features, as they do in a detector.
+    boxes = [b.to(torch.promote_types(dtype, torch.float32)) for b in inputs.boxes]
+    inputs = replace(inputs, features=features, boxes=boxes)
+    return _forward(inputs, variant) if variant.direction == "fwd" else _backward(inputs, seed)
+
+
+def _forward(inputs: PoolingInputs, variant: Variant) -> Case:
+    builders: dict[str, Callable[[], Call]] = {
+        name: partial(implementations.pooling, ops, inputs) for name, ops in LIBRARIES.items()
+    }
+    first = inputs.features[0]
+    plain = len(inputs.features) == 1 and (variant.layout, variant.dtype) == ("nchw", "float32")
+    if plain and first.is_cpu and onnx_peer.is_installed():
+        builders[ONNX_RUNTIME] = partial(onnx_peer.pooling, inputs)
+    rois, channels, _, _ = inputs.output_shape
+    elements = reference.pixels_read(inputs) * channels + math.prod(inputs.output_shape)
+    check = PoolingCheck(inputs, gradient=None)
+    return Case(
+        inputs.spec.op, rois, elements * first.itemsize, check, builders, partial(_autocast, first)
+    )
+
+
+def _backward(inputs: PoolingInputs, seed: int) -> Case:
+    first = inputs.features[0]
+    rng = torch.Generator(first.device).manual_seed(seed)
+    gradient = first.new_empty(inputs.output_shape).normal_(generator=rng)
+
+    def forward(ops: ModuleType, leaves: PoolingInputs) -> Tensor:
+        with _autocast(first):
+            return implementations.pooling(ops, leaves)()
+
+    builders: dict[str, Callable[[], Call]] = {
+        name: partial(implementations.backward, partial(forward, ops), inputs, gradient)
+        for name, ops in LIBRARIES.items()
+    }
+    moved = gradient.nbytes + sum(features.nbytes for features in inputs.features)
+    return Case(inputs.spec.op, len(gradient), moved, PoolingCheck(inputs, gradient), builders)
+
+
+def _suppression(inputs: SuppressionInputs) -> Case:
+    builders: dict[str, Callable[[], Call]] = {
+        name: partial(implementations.suppression, ops, inputs) for name, ops in LIBRARIES.items()
+    }
+    if inputs.groups is None and inputs.boxes.is_cpu and onnx_peer.is_installed():
+        builders[ONNX_RUNTIME] = partial(onnx_peer.suppression, inputs)
+    # NMS is bound by comparisons and not by memory, so a floor in bytes would mean nothing.
+    return Case("nms", len(inputs.boxes), None, SuppressionCheck(inputs), builders)
+
+
+def _autocast(features: Tensor) -> AbstractContextManager[object]:
+    """Half-precision features come from autocast, and torchvision needs it to pool them."""
+    if features.dtype in (torch.float16, torch.bfloat16):
+        return torch.autocast(features.device.type, features.dtype)
+    return nullcontext()

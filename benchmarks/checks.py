@@ -1,0 +1,87 @@
+"""Checks that a result must pass before it is timed.
+
+detection_ops is held to its contract (`exact`). A peer need only show that it does the same job:
+it may round coarsely, and be wrong in a few places.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from benchmarks import implementations, reference
+from benchmarks.workloads import PoolingInputs, SuppressionInputs
+
+_SAMPLED_CHANNELS = 16
+_PEER_TOLERANCE = 1e-3  # of the largest value
+_PEER_WRONG_SHARE = 0.02
+
+
+class WrongResultError(Exception):
+    """A result differs from the reference."""
+
+
+class PoolingCheck:
+    """Compares an output, or given `gradient` the features' gradients, with float64 values.
+
+    It covers every ROI and pixel of a sample of channels, always with the first and the last.
+    """
+
+    def __init__(self, inputs: PoolingInputs, gradient: Tensor | None) -> None:
+        count = inputs.features[0].shape[1]
+        drawn = torch.randperm(count, generator=torch.Generator().manual_seed(0))
+        self._channels = sorted({0, count - 1, *drawn[: _SAMPLED_CHANNELS - 2].tolist()})
+        self._dtype = inputs.features[0].dtype
+        sample = reference.in_float64(inputs, self._channels)
+        self._expected: Sequence[Tensor]
+        if gradient is None:
+            self._shapes = [list(inputs.output_shape)]
+            self._expected = [reference.pool(sample)]
+        else:
+            self._shapes = [list(features.shape) for features in inputs.features]
+            sampled = gradient[:, self._channels]
+            self._expected = implementations.backward(reference.pool, sample, sampled)()
+
+    def __call__(self, results: Sequence[Tensor], exact: bool) -> None:
+        shapes = [list(result.shape) for result in results]
+        if shapes != self._shapes:
+            raise WrongResultError(f"shapes are {shapes}, expected {self._shapes}")
+        if exact and any(result.dtype != self._dtype for result in results):
+            raise WrongResultError(f"the result is not {self._dtype}")
+
+        actual = torch.cat([result[:, self._channels].flatten() for result in results]).double()
+        expected = torch.cat([values.flatten() for values in self._expected])
+        # A sum's error grows with its terms, however small the sum. One rounding follows it.
+        summation = 1e-10 if self._dtype == torch.float64 else 1e-5
+        atol = (summation if exact else _PEER_TOLERANCE) * float(expected.abs().max())
+        close = torch.isclose(actual, expected, rtol=torch.finfo(self._dtype).eps, atol=atol)
+        wrong = int((~close).sum())
+        if wrong > _allowance(len(expected), exact):
+            worst = float((actual - expected).abs().max())
+            raise WrongResultError(
+                f"{wrong:,} of {len(expected):,} values are wrong, by up to {worst:.3g}"
+            )
+
+
+class SuppressionCheck:
+    """Proves that a result is the greedy selection, box by box."""
+
+    def __init__(self, inputs: SuppressionInputs) -> None:
+        self._inputs = inputs
+
+    def __call__(self, results: Sequence[Tensor], exact: bool) -> None:
+        (kept,) = results
+        count = len(self._inputs.boxes)
+        if kept.dtype != torch.int64 or kept.dim() != 1 or ((kept < 0) | (kept >= count)).any():
+            raise WrongResultError("the result is not a list of box indices")
+        if exact and (reference.ranks(self._inputs.scores)[kept].diff() <= 0).any():
+            raise WrongResultError("the kept boxes are repeated or out of order")
+        wrong = reference.misjudged_boxes(self._inputs, kept)
+        if wrong > _allowance(count, exact):
+            raise WrongResultError(f"{wrong:,} of {count:,} boxes are wrongly kept or dropped")
+
+
+def _allowance(count: int, exact: bool) -> float:
+    return 0 if exact else _PEER_WRONG_SHARE * count

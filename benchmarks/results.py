@@ -1,0 +1,101 @@
+"""A run's results. Each dataclass is one JSON object, and its fields the keys.
+
+Users store these files. Readers ignore keys that they do not know, so a key with a default can be
+added freely; removing one or changing its meaning needs a new `format_version`. Times are in
+seconds and sizes in bytes. null means not measured, or not applicable.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from benchmarks.schema import InputError, SchemaError, parse
+
+Device = Literal["cpu", "cuda"]
+
+OURS = "detection_ops"
+BASELINE = "torchvision"
+ONNX_RUNTIME = "onnxruntime"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One implementation on one row."""
+
+    median_seconds: float
+    min_seconds: float
+    max_seconds: float
+    repeats: int
+    peak_bytes: int | None
+    scratch_bytes: int | None
+
+
+@dataclass(frozen=True)
+class RowResult:
+    name: str
+    config: str  # the name of the file that describes the row
+    op: str
+    items: int  # ROIs or boxes
+    bytes_moved: int | None
+    target: float | None
+    goal: float | None
+    measurements: dict[str, Measurement]  # by implementation
+    failures: dict[str, str]  # by implementation: why it was not timed
+    # The rest is about detection_ops, and follows from the above and the copy rate.
+    items_per_second: float | None = None
+    bytes_per_second: float | None = None
+    floor_share: float | None = None  # the floor's time over ours
+    speedup: float | None = None  # torchvision's time over ours
+    target_met: bool | None = None
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpu: str | None
+    cpu: str
+    threads: int
+    simd: str
+    copy_bytes_per_second: float  # read plus written, on the run's device
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: Device
+    seed: int
+    seconds_per_row: float
+    min_repeats: int
+
+
+@dataclass(frozen=True)
+class Run:
+    format_version: Literal[1]
+    created: str  # ISO 8601
+    settings: Settings
+    hardware: Hardware
+    versions: dict[str, str]
+    rows: tuple[RowResult, ...]
+
+    @property
+    def machine(self) -> str:
+        hardware = self.hardware
+        threads = f"{hardware.threads} thread{'s' * (hardware.threads != 1)}"
+        return hardware.gpu or f"{hardware.cpu}, {threads}, {hardware.simd}"
+
+
+def save(run: Run, path: Path) -> None:
+    path.write_text(json.dumps(asdict(run), indent=2) + "\n", encoding="utf-8")
+
+
+def load(path: Path) -> Run:
+    """Return a stored run, or raise `InputError`."""
+    try:
+        return parse(Run, json.loads(path.read_bytes()), ignore_unknown_keys=True)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: invalid JSON: {error}") from None
+    except SchemaError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,0 +1,17 @@
+"""Time detection_ops beside torchvision (and ONNX Runtime on CPU) on detector workloads.
+
+`cli` reads the options and `config` the workload files. For each row, `runner` has `workloads` draw
+the inputs, `cases` prepare the calls, `checks` judge their results and `measure` time them.
+`results` stores the figures, and `report` and `chart` show them.
+"""
+
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    # Last on the path, so that an installed detection_ops wins over an unbuilt checkout.
+    sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+    from benchmarks.cli import main
+
+    sys.exit(main())

@@ -1,0 +1,110 @@
+"""Run rows: generate the inputs, check each implementation, then time those that pass."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timezone
+
+import torch
+
+import detection_ops
+from benchmarks import machine, measure, onnx_peer, workloads
+from benchmarks.cases import Case, build_case
+from benchmarks.checks import WrongResultError
+from benchmarks.config import Row
+from benchmarks.results import BASELINE, OURS, Device, Measurement, RowResult, Run, Settings
+from benchmarks.schema import InputError
+
+
+def choose_device(requested: Device | None) -> Device:
+    usable = torch.cuda.is_available() and detection_ops._C.has_cuda
+    if requested == "cuda" and not usable:
+        cause = "detection_ops was built without CUDA"
+        raise InputError(f"--device cuda: {cause if torch.cuda.is_available() else 'no GPU found'}")
+    return requested or ("cuda" if usable else "cpu")
+
+
+def run(rows: Sequence[Row], settings: Settings, threads: int | None = None) -> Run:
+    """Measure the rows, with progress on stderr."""
+    device = settings.device
+    if threads is not None:
+        torch.set_num_threads(threads)
+    if device == "cpu" and not onnx_peer.is_installed():
+        print("To time ONNX Runtime too: pip install onnx onnxruntime", file=sys.stderr)
+    hardware = machine.hardware(device)
+    measure.load_autograd(device)
+
+    results: list[RowResult] = []
+    for workload, sharing in itertools.groupby(rows, key=lambda row: row.workload):
+        inputs = workloads.generate(workload, settings.seed, device)
+        for row in sharing:
+            print(f"[{len(results) + 1}/{len(rows)}] {row.name}", file=sys.stderr)
+            result = _run_row(row, build_case(inputs, row.variant, settings.seed), settings)
+            results.append(_with_figures(result, hardware.copy_bytes_per_second))
+
+    created = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    return Run(1, created, settings, hardware, machine.versions(device), tuple(results))
+
+
+def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
+    calls, memory, failures = {}, {}, {}
+    with case.context():
+        for name in case.builders:
+            try:
+                calls[name], memory[name] = _check(case, name, settings.device)
+            except WrongResultError as error:
+                failures[name] = f"wrong result: {error}"
+            except RuntimeError as error:  # an unsupported type, or too little memory
+                failures[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+            if OURS in failures:
+                break
+        times = {}
+        if calls:
+            times = measure.alternate(
+                calls, settings.device, settings.seconds_per_row, settings.min_repeats
+            )
+
+    measurements = {
+        name: Measurement(statistics.median(t), min(t), max(t), len(t), *memory[name])
+        for name, t in times.items()
+    }
+    bars = row.variant.speedup.get(settings.device)
+    return RowResult(
+        name=row.name,
+        config=row.path.name,
+        op=case.op,
+        items=case.items,
+        bytes_moved=case.bytes_moved,
+        target=bars.target if bars else None,
+        goal=bars.goal if bars else None,
+        measurements=measurements,
+        failures=failures,
+    )
+
+
+def _check(case: Case, name: str, device: str) -> tuple[measure.Call, measure.Memory]:
+    """Make one call serve as the check, the warm-up and the memory reading: peers can be slow."""
+    call = case.builders[name]()
+    results, memory = measure.call_with_memory(call, device)
+    case.check(results, name == OURS)
+    return call, memory
+
+
+def _with_figures(row: RowResult, copy_rate: float) -> RowResult:
+    if OURS not in row.measurements:
+        return replace(row, target_met=False if row.target else None)
+    seconds = row.measurements[OURS].median_seconds
+    row = replace(row, items_per_second=row.items / seconds)
+    if row.bytes_moved is not None:
+        rate = row.bytes_moved / seconds
+        row = replace(row, bytes_per_second=rate, floor_share=rate / copy_rate)
+    if BASELINE in row.measurements:
+        speedup = row.measurements[BASELINE].median_seconds / seconds
+        row = replace(
+            row, speedup=speedup, target_met=speedup >= row.target if row.target else None
+        )
+    return row

@@ -1,0 +1,135 @@
+"""Seeded inputs shaped like a detector's.
+
+Boxes cluster around objects, as a detector's proposals do. Uniformly random boxes barely overlap,
+which flatters or punishes an NMS for the wrong reason.
+
+Inputs are drawn on the CPU, so that every device gets the same ones. Changing the order of the
+draws changes them, and makes stored results incomparable with new ones.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from benchmarks.config import Boxes, Classes, Features, Pooling, Suppression
+
+
+@dataclass(frozen=True)
+class PoolingInputs:
+    spec: Pooling
+    features: list[Tensor]  # one map for each of spec.strides
+    boxes: list[Tensor]  # xyxy, one tensor for each image
+
+    @property
+    def rois(self) -> Tensor:
+        """Rows of (image, x1, y1, x2, y2)."""
+        pad = torch.nn.functional.pad
+        return torch.cat([pad(boxes, (1, 0), value=i) for i, boxes in enumerate(self.boxes)])
+
+    @property
+    def output_size(self) -> tuple[int, int]:
+        size = self.spec.output_size
+        return (size, size) if isinstance(size, int) else size
+
+    @property
+    def output_shape(self) -> tuple[int, int, int, int]:
+        return (sum(map(len, self.boxes)), self.features[0].shape[1], *self.output_size)
+
+
+@dataclass(frozen=True)
+class SuppressionInputs:
+    boxes: Tensor
+    scores: Tensor
+    groups: Tensor | None
+    iou_threshold: float
+
+
+class _Proposals(NamedTuple):
+    boxes: Tensor
+    scores: Tensor
+    owners: Tensor  # the object behind each box
+
+
+def generate(
+    spec: Pooling | Suppression, seed: int, device: str
+) -> PoolingInputs | SuppressionInputs:
+    """Return the float32 inputs that `spec` describes."""
+    rng = torch.Generator().manual_seed(seed)
+    if isinstance(spec, Pooling):
+        return _pooling(spec, rng, device)
+    return _suppression(spec, rng, device)
+
+
+def _pooling(spec: Pooling, rng: torch.Generator, device: str) -> PoolingInputs:
+    height, width = spec.image_size
+    maps = {
+        stride: _feature_map(spec.features, spec.images, (height // stride, width // stride), rng)
+        for stride in spec.features.strides
+    }
+    boxes = [_proposals(spec.boxes, spec.image_size, rng).boxes for _ in range(spec.images)]
+    features = [maps[stride].to(device) for stride in spec.strides]
+    return PoolingInputs(spec, features, [per_image.to(device) for per_image in boxes])
+
+
+def _suppression(spec: Suppression, rng: torch.Generator, device: str) -> SuppressionInputs:
+    groups = None
+    if isinstance(spec.boxes, Boxes):
+        boxes, scores, owners = _proposals(spec.boxes, spec.image_size, rng)
+        if spec.classes:
+            groups = _labels(spec.classes, owners, rng).to(device)
+    else:
+        parts = [_proposals(part, spec.image_size, rng) for part in spec.boxes]
+        boxes = torch.cat([part.boxes for part in parts])
+        scores = torch.cat([part.scores for part in parts])
+        groups = torch.repeat_interleave(torch.tensor([p.count for p in spec.boxes])).to(device)
+    return SuppressionInputs(boxes.to(device), scores.to(device), groups, spec.iou_threshold)
+
+
+def _feature_map(
+    spec: Features, images: int, size: tuple[int, int], rng: torch.Generator
+) -> Tensor:
+    shape = (images, spec.channels, *size)
+    if spec.values == "binary":
+        return (torch.rand(shape, generator=rng) > 0.5).float()
+    return torch.randn(shape, generator=rng)
+
+
+def _proposals(spec: Boxes, image_size: tuple[int, int], rng: torch.Generator) -> _Proposals:
+    extent = torch.tensor(image_size[::-1], dtype=torch.float32)
+    smallest, largest = spec.side
+
+    def scatter(count: int) -> tuple[Tensor, Tensor]:
+        centres = torch.rand(count, 2, generator=rng) * extent
+        sides = smallest * (largest / smallest) ** torch.rand(count, 1, generator=rng)
+        aspects = torch.exp((torch.rand(count, 1, generator=rng) - 0.5) * math.log(2))
+        return centres, torch.cat([sides * aspects, sides / aspects], 1)
+
+    object_centres, object_sizes = scatter(spec.objects)
+    owners = torch.randint(spec.objects, (spec.count,), generator=rng)
+    noise = torch.randn(spec.count, 4, generator=rng) * spec.jitter
+    centres = object_centres[owners] + noise[:, :2] * object_sizes[owners]
+    sizes = object_sizes[owners] * noise[:, 2:].exp()
+    # The better a box fits its object, the higher it tends to score.
+    scores = torch.sigmoid(2 - 6 * noise.norm(dim=1) + torch.randn(spec.count, generator=rng))
+
+    stray = torch.rand(spec.count, generator=rng) < spec.background
+    stray_centres, stray_sizes = scatter(spec.count)
+    centres[stray], sizes[stray] = stray_centres[stray], stray_sizes[stray]
+    scores[stray] *= 0.3
+
+    boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], 1).clamp(min=0)
+    return _Proposals(torch.minimum(boxes, extent.repeat(2)), scores, owners)
+
+
+def _labels(spec: Classes, owners: Tensor, rng: torch.Generator) -> Tensor:
+    confused = torch.rand(len(owners), generator=rng) < spec.confusion
+    guesses = torch.randint(spec.count, (len(owners),), generator=rng)
+    # A step coprime with the number of classes spreads the objects over all of them.
+    step = next(n for n in itertools.count(7) if math.gcd(n, spec.count) == 1)
+    return torch.where(confused, guesses, owners * step % spec.count)
