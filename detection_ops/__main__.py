@@ -1,0 +1,65 @@
+"""The command line: `python -m detection_ops <command>`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m detection_ops")
+    commands = parser.add_subparsers(title="commands", dest="command", required=True)
+    summary = "find the objects in a photograph that look like one example"
+    _configure_demo(commands.add_parser("demo", help=summary, description=summary))
+    args = parser.parse_args(argv)
+    return args.run(args)
+
+
+def _configure_demo(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_demo)
+    parser.add_argument("--image", type=Path, help="a JPEG or PNG (default: scikit-image's coins)")
+    parser.add_argument(
+        "--example",
+        nargs=4,
+        type=float,
+        metavar=("X1", "Y1", "X2", "Y2"),
+        help="a box around one object and a little background, in pixels from the top left",
+    )
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        default=0.6,
+        help="the correlation with the example that a match must pass (default: %(default)s)",
+    )
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda where it works")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("demo.png"),
+        help="the picture to save (default: %(default)s)",
+    )
+
+
+def _run_demo(args: argparse.Namespace) -> int:
+    try:
+        from detection_ops import _demo
+    except ModuleNotFoundError as error:
+        if error.name not in ("numpy", "PIL"):
+            raise
+        return _fail("the demo needs more packages: pip install numpy pillow scikit-image")
+    try:
+        _demo.run(args.image, args.example, args.threshold, args.device, args.output)
+    except _demo.DemoError as error:
+        return _fail(str(error))
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())
