@@ -26,8 +26,9 @@ class RoiOp:
     size: tuple = (3, 4)
     options: dict = dataclasses.field(default_factory=dict)
 
-    def but(self, *, size=None, scales=None, **options):
-        return RoiOp(self.name, scales or self.scales, size or self.size, self.options | options)
+    def but(self, **changes):
+        fields = {name: changes.pop(name) for name in ("size", "scales") if name in changes}
+        return dataclasses.replace(self, **fields, options=self.options | changes)
 
     def inputs(
         self,

@@ -1,0 +1,124 @@
+"""NMS on both sides of every size at which the kernels change method.
+
+CUDA settles 32 and 1,024 boxes at a time, in panels of 2,048, and changes its sort after 16,384.
+The CPU changes its sort at 256, and threads within a group after a few thousand kept boxes.
+"""
+
+import math
+
+import pytest
+import torch
+
+import detection_ops as ops
+from tests.support.checks import assert_equal
+from tests.support.inputs import (
+    chained_boxes,
+    clustered_boxes,
+    disjoint_boxes,
+    each_dtype,
+    falling_scores,
+    floats,
+    random_groups,
+    seeded,
+)
+from tests.support.operators import BATCHED_NMS, NMS, each_nms_op
+
+EDGES = [1, 2, 31, 32, 33, 255, 256, 257, 1023, 1024, 1025, 2047, 2048, 2049, 4097, 16384, 16385]
+each_size = pytest.mark.parametrize("count", [33, 1025, 4100, 16385])
+
+
+@each_nms_op
+@pytest.mark.parametrize("count", EDGES)
+def test_clustered_boxes(device, op, count):
+    op.check(op.tensors(device, *clustered_boxes(count, per_object=12 + count // 100)))
+
+
+@each_nms_op
+@each_dtype()
+@pytest.mark.parametrize("count", [200, 2500, 16500])
+def test_ties_and_special_scores(device, op, count, dtype):
+    boxes, _ = clustered_boxes(count, per_object=12 + count // 20)
+    palette = floats([math.nan, -math.inf, -1, -0.0, 0.0, 0.5, 1 - 2**-40], dtype=torch.float64)
+    scores = palette[random_groups(count, len(palette), seed=2)]
+    op.but(iou_threshold=0.3).check(op.tensors(device, boxes.to(dtype), scores.to(dtype)))
+
+
+@each_size
+def test_a_long_chain(device, count):
+    # Each decision depends on the one before it, through the whole input.
+    shuffle = torch.randperm(count, generator=seeded(0))
+    boxes, scores = chained_boxes(count)[shuffle], falling_scores(count)[shuffle]
+    assert_equal(ops.nms(boxes.to(device), scores.to(device), 0.5), shuffle.argsort()[::2])
+
+
+@each_size
+def test_two_interleaved_chains(device, count):
+    boxes = chained_boxes(count).repeat_interleave(2, 0)[:count].to(device)
+    index = torch.arange(count)
+    result = ops.batched_nms(boxes, falling_scores(count, device), (index % 2).to(device), 0.5)
+    assert_equal(result, index[index % 4 < 2])
+
+
+@each_size
+def test_identical_boxes(device, count):
+    boxes = floats([0, 0, 9, 9], device).repeat(count, 1)
+    assert ops.nms(boxes, -falling_scores(count, device), 0.5).tolist() == [count - 1]
+
+
+@each_size
+def test_disjoint_boxes_with_equal_scores(device, count):
+    result = ops.nms(disjoint_boxes(count).to(device), torch.ones(count, device=device), 0.5)
+    assert_equal(result, torch.arange(count))
+
+
+@each_size
+def test_duplicates_ranked_far_behind_their_originals(device, count):
+    boxes = disjoint_boxes(count // 2 + 1).repeat(2, 1).to(device)
+    result = ops.nms(boxes, falling_scores(len(boxes), device), 0.5)
+    assert_equal(result, torch.arange(count // 2 + 1))
+
+
+@pytest.mark.parametrize("count", [33, 1025, 4100, 70_000])
+def test_one_box_per_group(device, count):
+    boxes = floats([0, 0, 9, 9], device).repeat(count, 1)
+    groups = torch.randperm(count, generator=seeded(0)).to(device)
+    result = ops.batched_nms(boxes, -falling_scores(count, device), groups, 0.5)
+    assert_equal(result, torch.arange(count).flip(0))
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_groups_of_very_different_sizes(device, repeats):
+    sizes = torch.tensor([1, 31, 2049, 32, 1, 1024, 33, 2, 2500] * repeats)
+    groups = torch.arange(len(sizes)).repeat_interleave(sizes) * -977
+    groups = groups[torch.randperm(len(groups), generator=seeded(0))]
+    tensors = [*clustered_boxes(len(groups), per_object=200), groups]
+    BATCHED_NMS.check([tensor.to(device) for tensor in tensors])
+
+
+@each_nms_op
+@pytest.mark.parametrize("count", [5000, 17000])
+def test_max_output_on_either_side_of_a_block(device, op, count):
+    tensors = op.tensors(device, *clustered_boxes(count, per_object=count // 1500))
+    full = op(*tensors)
+    assert len(full) > 2049
+    for limit in (1, 32, 33, 1023, 1024, 1025, 2048, 2049, len(full) - 1, len(full), len(full) + 1):
+        assert_equal(op.but(max_output=limit)(*tensors), full[:limit])
+
+
+def test_max_output_stops_early(device):
+    # To settle all of these would take half a million million comparisons.
+    boxes, scores = disjoint_boxes(10**6).to(device), torch.ones(10**6, device=device)
+    assert ops.nms(boxes, scores, 0.5, max_output=3).tolist() == [0, 1, 2]
+
+
+def test_thousands_kept_in_one_group(device):
+    (kept,) = NMS.check(NMS.tensors(device, *clustered_boxes(12_000, per_object=3)))
+    assert 6000 < len(kept) < 11_000
+
+
+def test_there_is_no_cap_on_the_number_of_boxes(device):
+    # The best box of each of 500 piles, among more boxes than a 16-bit index can count.
+    count, piles = 140_000, 500
+    boxes = disjoint_boxes(piles).repeat(count // piles, 1).to(device)
+    result = ops.nms(boxes, torch.arange(count, device=device).float(), 0.5)
+    assert_equal(result, torch.arange(count - piles, count).flip(0))

@@ -1,0 +1,130 @@
+"""The ROI ops on both sides of every size at which the kernels change method."""
+
+import pytest
+import torch
+
+from tests.support.checks import assert_same_bits
+from tests.support.inputs import NHWC, each_dtype, each_layout, floats, noise, split_by_image
+from tests.support.operators import each_align_op, each_roi_op
+
+
+def check_both_layouts(op, tensors):
+    """Check NCHW against the reference, then channels-last against NCHW."""
+    results = op.check(tensors)
+    *maps, rois = tensors
+    maps = [feature.contiguous(memory_format=NHWC) for feature in maps]
+    grad = op.upstream(tensors).contiguous(memory_format=NHWC)
+    assert_same_bits(op.results([*maps, rois], grad), results)
+    with torch.no_grad():
+        assert_same_bits([op(*tensors), op(*maps, rois)], [results[0]] * 2)
+
+
+@each_roi_op
+@each_dtype()
+@pytest.mark.parametrize("channels", [1, 3, 8, 33, 45, 64, 130])
+def test_channel_blocks(device, op, channels, dtype):
+    # The CPU takes 32, 8 or 1 channels at a time. CUDA takes 16 bytes, and 128 channels a block.
+    check_both_layouts(op, op.inputs(device, dtype, channels=channels, count=12))
+
+
+@each_roi_op
+@each_layout()
+@each_dtype(dtypes=[torch.bfloat16, torch.float32])
+def test_a_channel_does_not_depend_on_its_neighbours(device, op, dtype, layout):
+    *maps, rois = tensors = op.inputs(device, dtype, layout, channels=64)
+    grad = op.upstream(tensors)
+    whole = op.results(tensors, grad)
+    for part in (slice(0, 1), slice(3, 12), slice(8, 48)):
+        results = op.results([*(feature[:, part] for feature in maps), rois], grad[:, part])
+        assert_same_bits(results, [result[:, part] for result in whole])
+
+
+@each_roi_op
+@pytest.mark.parametrize("channels", [3, 16])
+@pytest.mark.parametrize(
+    "size", [(1, 1), (7, 7), (14, 14), (16, 17), (28, 28), (8, 32), (70, 50)], ids=str
+)
+def test_bin_tiles(device, op, size, channels):
+    op = op.but(size=size)
+    check_both_layouts(op, op.inputs(device, channels=channels, count=6))
+
+
+@each_roi_op
+@each_dtype()
+@pytest.mark.parametrize("channels", [8, 45, 136])
+def test_staged_maps(device, op, channels, dtype):
+    # From 2^18 outputs on, CUDA transposes NCHW maps first. The CPU copies them when that pays.
+    op = op.but(size=(8, 8))
+    tensors = op.inputs(device, dtype, channels=channels, count=12)
+    repeats = 2**18 // (12 * channels * 64) + 1
+    few = op.check(tensors)[0]
+    many = op(*tensors[:-1], tensors[-1].repeat(repeats, 1))
+    assert_same_bits(many, few.repeat(repeats, 1, 1, 1))
+
+
+@each_roi_op
+@each_dtype(dtypes=[torch.float16, torch.float32])
+def test_staged_maps_that_the_rois_barely_cover(device, op, dtype):
+    # Only what the ROIs reach is staged, so a missed border would be read uninitialised.
+    op = op.but(size=(16, 16))
+    *maps, rois = op.inputs(device, dtype, images=3, channels=64, shape=(70, 150), count=20)
+    rois[:, 0] = rois[:, 0].clamp(min=1)
+    rois[:, 3:] = rois[:, 1:3] + (rois[:, 3:] - rois[:, 1:3]) / 8
+    check_both_layouts(op, [*maps, rois])
+
+
+@each_roi_op
+@pytest.mark.parametrize("shape", [(1, 1), (1, 40), (40, 1), (7, 9), (8, 8), (16, 17)], ids=str)
+def test_pixel_tiles(device, op, shape):
+    # CUDA's backward pass owns 8 x 8 pixels at a time.
+    check_both_layouts(op, op.inputs(device, channels=8, shape=shape, count=12))
+
+
+@each_roi_op
+@pytest.mark.parametrize("channels", [1, 40])
+@pytest.mark.parametrize("shape", [(3, 9000), (9000, 3)], ids=str)
+def test_long_maps(device, op, shape, channels):
+    # Adaptive sampling on these has more taps than CUDA's shared memory holds.
+    op = op if op.name == "roi_pool" else op.but(sampling_ratio=-1)
+    *maps, rois = op.inputs(device, images=1, channels=channels, shape=shape, count=4)
+    rois[0] = floats([0, 0, 0, 2 * shape[1], 2 * shape[0]])
+    check_both_layouts(op, [*maps, rois])
+
+
+@each_roi_op
+@pytest.mark.parametrize("size", [(1, 5000), (5000, 1)], ids=str)
+def test_long_outputs(device, op, size):
+    op = op.but(size=size)
+    check_both_layouts(op, op.inputs(device, channels=8, shape=(9, 12), count=2))
+
+
+@each_align_op
+def test_the_longest_output(device, op):
+    op = op.but(size=(1, 32768))
+    op.check(op.inputs(device, channels=1, count=2))
+
+
+@each_roi_op
+@pytest.mark.parametrize("count", [1023, 1024, 1025, 2100])
+def test_many_rois_in_no_order(device, op, count):
+    # CUDA's backward pass scans 1,024 ROIs at a time.
+    op = op.but(size=(2, 2))
+    check_both_layouts(op, op.inputs(device, images=3, channels=4, shape=(12, 19), count=count))
+
+
+@each_roi_op
+@each_dtype(dtypes=[torch.bfloat16, torch.float32])
+def test_many_rois_on_one_pixel(device, op, dtype):
+    op = op.but(size=(2, 2))
+    *maps, _ = op.inputs(device, dtype, channels=8)
+    jitter = noise(1100, 5, device=device) * floats([0, 0.2, 0.2, 0.2, 0.2], device)
+    check_both_layouts(op, [*maps, floats([1, 15, 15, 17, 17], device) + jitter])
+
+
+@each_roi_op
+@pytest.mark.parametrize("images", [1, 32, 33, 70])
+def test_long_lists_of_boxes(device, op, images):
+    # One CUDA launch takes 32 tensors of boxes.
+    *maps, rois = op.inputs(device, images=images, channels=2, count=2 * images)
+    boxes, rois = split_by_image(rois, images)
+    assert_same_bits(op.results([*maps, boxes]), op.check([*maps, rois]))

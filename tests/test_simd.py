@@ -1,0 +1,122 @@
+"""Every CPU path gives the same bits, and the switch between them works."""
+
+import math
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import detection_ops as ops
+from tests.support.checks import assert_same_bits
+from tests.support.inputs import clustered_boxes, each_dtype, each_layout, floats
+from tests.support.modes import simd_path
+from tests.support.operators import ROI_POOL, each_nms_op, each_roi_op
+
+PATHS = ops._C._simd_paths()
+
+# The import must need neither an earlier `import torch` nor torchvision.
+IMPORT = """
+import sys
+sys.modules["torchvision"] = None
+import detection_ops
+print(detection_ops.simd_path())
+"""
+
+
+def assert_paths_agree(op, tensors):
+    """Check the portable path against the reference, and the others against it."""
+    with simd_path("portable"):
+        expected = op.check(tensors)
+    for path in PATHS:
+        with simd_path(path):
+            assert ops.simd_path() == path
+            assert_same_bits(op.results(tensors), expected)
+
+
+def fresh_import(**environment):
+    inherited = {key: value for key, value in os.environ.items() if key != "DETECTION_OPS_SIMD"}
+    return subprocess.run(
+        [sys.executable, "-c", IMPORT],
+        cwd=Path(ops.__file__).parents[1],
+        env=inherited | environment,
+        capture_output=True,
+        text=True,
+    )
+
+
+@each_roi_op
+@each_layout()
+@each_dtype()
+@pytest.mark.parametrize(("channels", "count"), [(1, 12), (45, 1), (45, 24), (300, 6)])
+def test_roi_ops(op, channels, count, dtype, layout):
+    assert_paths_agree(op, op.inputs("cpu", dtype, layout, channels=channels, count=count))
+
+
+@each_layout()
+@each_dtype(dtypes=[torch.float16, torch.bfloat16])
+def test_every_half_value_survives_a_round_trip(dtype, layout):
+    values = torch.arange(-(2**15), 2**15).short().view(dtype).view(1, 64, 32, 32)
+    values = values.contiguous(memory_format=layout)
+    op = ROI_POOL.but(size=(32, 32), scales=(1.0,))
+    for path in PATHS:
+        with simd_path(path):
+            assert_same_bits(op(values, floats([[0, 0, 0, 31, 31]])), values)
+
+
+@each_layout()
+@each_dtype()
+def test_roi_pool_of_ties_and_nan(dtype, layout):
+    feature, rois = ROI_POOL.inputs("cpu", dtype, layout, channels=45)
+    feature = feature.round()
+    feature[feature > 2] = math.nan
+    assert_paths_agree(ROI_POOL, [feature, rois])
+
+
+@each_nms_op
+@each_dtype(dtypes=[torch.float32, torch.float64])
+@pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.parametrize("count", [7, 100, 3000])
+def test_nms(op, count, offset, dtype):
+    boxes, scores = clustered_boxes(count, per_object=4)
+    boxes[::5, 2] = math.nan
+    # Whole pixels make some overlaps equal to the threshold.
+    assert_paths_agree(op.but(offset=offset), op.tensors("cpu", boxes.round().to(dtype), scores))
+
+
+def test_the_paths_suit_this_cpu():
+    capability = torch.backends.cpu.get_cpu_capability().lower()
+    if sys.platform == "win32":
+        expected = {"portable"}
+    elif platform.machine() in ("arm64", "aarch64"):
+        expected = {"neon", "portable"}
+    else:
+        expected = {"portable"} | ({capability, "avx2", "sse2"} if "avx" in capability else set())
+    assert expected <= set(PATHS) <= {"avx512", "avx2", "sse2", "neon", "portable"}
+
+
+def test_a_fresh_import_takes_the_widest_path():
+    widest = next(p for p in ("avx512", "avx2", "sse2", "neon", "portable") if p in PATHS)
+    assert fresh_import().stdout.strip() == widest
+
+
+def test_the_environment_forces_a_path():
+    assert fresh_import(DETECTION_OPS_SIMD="portable").stdout.strip() == "portable"
+
+
+def test_a_path_that_this_cpu_lacks_fails_the_import():
+    lacking = "avx2" if "neon" in PATHS else "neon"
+    process = fresh_import(DETECTION_OPS_SIMD=lacking)
+    assert process.returncode == 1
+    message = process.stderr.strip().splitlines()[-1]
+    assert all(word in message for word in ["DETECTION_OPS_SIMD", lacking, *PATHS])
+
+
+def test_an_unknown_path_changes_nothing():
+    before = ops.simd_path()
+    with pytest.raises(ValueError, match=r"portable.*mmx"):
+        ops._C._set_simd_path("mmx")
+    assert ops.simd_path() == before
