@@ -1,0 +1,55 @@
+"""CPU against CUDA, at sizes that the reference would be slow for."""
+
+import pytest
+import torch
+
+from detection_ops import _C
+from tests.support.checks import assert_equal, assert_same_bits, assert_within, rounding_allowance
+from tests.support.inputs import clustered_boxes, each_dtype, each_layout
+from tests.support.operators import ROI_POOL, each_nms_op, each_roi_op
+
+pytestmark = pytest.mark.cuda
+
+
+def on_cuda(tensors):
+    return [tensor.cuda() for tensor in tensors]
+
+
+@each_roi_op
+@each_layout()
+@each_dtype()
+def test_roi_ops(op, dtype, layout):
+    op = op.but(size=(7, 7))
+    *maps, rois = tensors = op.inputs("cpu", dtype, layout, channels=72, shape=(50, 84), count=400)
+    grad = op.upstream(tensors)
+    on_cpu, on_gpu = op.results(tensors, grad), op.results(on_cuda(tensors), grad.cuda())
+    wide = [feature.double() for feature in maps]
+    magnitudes = op.results([*wide, rois], grad.double().abs())
+    magnitudes[0] = op(*(feature.abs() for feature in wide), rois)
+    for ours, twin, magnitude in zip(on_gpu, on_cpu, magnitudes, strict=True):
+        assert (ours.dtype, ours.stride()) == (twin.dtype, twin.stride())
+        # Each twin is within one allowance of the exact value.
+        assert_within(ours, twin, 2 * rounding_allowance(twin.double(), magnitude, dtype))
+    if op.name == "roi_pool":
+        assert_same_bits(on_gpu[0], on_cpu[0])
+
+
+@each_layout()
+@each_dtype()
+def test_roi_pool_picks_the_same_pixels(dtype, layout):
+    feature, rois = ROI_POOL.inputs("cpu", dtype, layout, channels=72, shape=(50, 84), count=400)
+    feature = feature.round()  # ties, with zeros of both signs
+    feature[feature > 2] = torch.nan
+    on_cpu = _C.roi_pool_forward(feature, rois, 0.5, 7, 7)
+    on_gpu = _C.roi_pool_forward(feature.cuda(), rois.cuda(), 0.5, 7, 7)
+    assert_same_bits(on_gpu, on_cpu)
+
+
+@each_nms_op
+@each_dtype()
+@pytest.mark.parametrize(("count", "offset"), [(12_000, 0), (30_000, 1)])
+def test_nms(op, count, offset, dtype):
+    boxes, scores = clustered_boxes(count)
+    tensors = op.tensors("cpu", boxes.to(dtype), scores.to(dtype), groups=80)
+    op = op.but(offset=offset)
+    assert_equal(op(*on_cuda(tensors)), op(*tensors))
