@@ -1,0 +1,60 @@
+"""A valid call, by keyword, of each op in `torch.ops.detection_ops`."""
+
+import torch
+
+from tests.support.inputs import NCHW, NHWC, split_by_image
+from tests.support.operators import BATCHED_NMS, MULTILEVEL, ROI_POOL
+
+NAMES = ["nms", "roi_align", "roi_align_backward", "roi_pool", "roi_pool_backward"]
+
+
+def registered(name):
+    return getattr(torch.ops.detection_ops, name).default
+
+
+def valid_arguments(name, device, dtype=torch.float32, layout=NCHW, per_image=False):
+    """The ROI ops get 6 ROIs in 2 images of 5 channels, and 3 x 4 bins."""
+    if name == "nms":
+        boxes, scores, idxs = BATCHED_NMS.inputs(device, dtype, count=30)
+        settings = {"iou_threshold": 0.5, "max_output": None, "offset": 0}
+        return {"boxes": boxes, "scores": scores, "idxs": idxs} | settings
+
+    op = MULTILEVEL if name.startswith("roi_align") else ROI_POOL
+    *maps, rois = tensors = op.inputs(device, dtype, layout, count=6)
+    boxes = split_by_image(rois, 2)[0] if per_image else [rois]
+    bins = {"height": 3, "width": 4, "channels_last": layout == NHWC}
+    grad = op.upstream(tensors).contiguous(memory_format=layout)
+
+    if op is MULTILEVEL:
+        sampling = {
+            "boxes": boxes,
+            "levels": None,
+            "per_image": per_image,
+            "spatial_scales": list(op.scales),
+            "sampling_ratio": 2,
+            "aligned": False,
+            "canonical_scale": 16.0,
+            "canonical_level": 2.0,
+        }
+        if name == "roi_align":
+            return {"features": maps} | bins | sampling
+        return {
+            "grad": grad,
+            "batch_size": 2,
+            "heights": [feature.shape[2] for feature in maps],
+            "widths": [feature.shape[3] for feature in maps],
+            "channels_last": [int(layout == NHWC)] * len(maps),
+        } | sampling
+
+    where = {"boxes": boxes, "per_image": per_image, "spatial_scale": op.scales[0]}
+    forward = {"input": maps[0]} | bins | where | {"with_argmax": True}
+    if name == "roi_pool":
+        return forward
+    return {
+        "grad": grad,
+        "argmax": registered("roi_pool")(**forward)[1],
+        "batch_size": 2,
+        "height": maps[0].shape[2],
+        "width": maps[0].shape[3],
+        "channels_last": layout == NHWC,
+    } | where

@@ -1,0 +1,165 @@
+"""`torch.compile(fullgraph=True)` and `torch.export` give the eager results."""
+
+import io
+
+import pytest
+import torch
+from torch.export import Dim
+
+import detection_ops as ops
+from detection_ops import layers
+from tests.support.checks import assert_equal, assert_same_bits
+from tests.support.inputs import NHWC, clustered_boxes, each_layout, noise, split_by_image
+from tests.support.operators import MULTILEVEL, NMS, ROI_ALIGN, each_nms_op, each_op, each_roi_op
+
+pytestmark = pytest.mark.compile
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, op):
+        super().__init__()
+        self.op = op
+
+    def forward(self, tensors):
+        return self.op(*tensors)
+
+
+class SecondStage(torch.nn.Module):
+    """Every op in one graph, where the number of ROIs is known only at run time."""
+
+    def __init__(self):
+        super().__init__()
+        self.pyramid = ops.MultiScaleRoIAlign(
+            ["a", "b"], 2, 2, canonical_scale=60, canonical_level=3
+        )
+        self.align, self.pool = ops.RoIAlign(2, 1 / 4, -1, True), ops.RoIPool(2, 1 / 8)
+
+    def forward(self, fine, coarse, boxes, scores):
+        boxes = [boxes[ops.nms(boxes, scores, 0.5, max_output=20)]]
+        pyramid = self.pyramid({"a": fine, "b": coarse}, boxes, [(128, 160)])
+        return torch.cat([pyramid, self.align(fine, boxes), self.pool(coarse, boxes)], 1)
+
+    @staticmethod
+    def inputs(device, seed):
+        maps = [noise(1, 4, 128 // s, 160 // s, device=device, seed=seed) for s in (4, 8)]
+        proposals = [tensor.to(device) for tensor in clustered_boxes(40, seed=seed)]
+        return maps[0].contiguous(memory_format=NHWC), maps[1], *proposals
+
+
+def results_of(function, tensors, differentiable):
+    """The output, and the gradients of the first `differentiable` tensors."""
+    leaves = [tensor.detach().requires_grad_() for tensor in tensors[:differentiable]]
+    output = function(*leaves, *tensors[differentiable:])
+    if not leaves:
+        return [output]
+    grad = noise(*output.shape, dtype=output.dtype, device=output.device, seed=99)
+    return [output.detach(), *torch.autograd.grad(output, leaves, grad)]
+
+
+def assert_acts_as(function, op, tensors):
+    expected = op.results(tensors)
+    results = results_of(function, tensors, differentiable=len(expected) - 1)
+    assert_same_bits(results, expected)
+    assert results[0].stride() == expected[0].stride()
+
+
+def compiled(function, backend="aot_eager", **options):
+    return torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
+@each_roi_op
+@each_layout()
+def test_compiled_roi_ops(device, op, layout):
+    assert_acts_as(compiled(op.__call__), op, op.inputs(device, layout=layout))
+
+
+@each_nms_op
+def test_compiled_nms(device, op):
+    op = op.but(max_output=40, offset=1)
+    assert_acts_as(compiled(op.__call__), op, op.inputs(device))
+
+
+@each_roi_op
+def test_compiled_under_autocast_with_a_list_of_boxes(device, op):
+    *maps, rois = op.inputs(device, torch.bfloat16)
+    with torch.autocast(device, torch.bfloat16):
+        assert_acts_as(compiled(op.__call__), op, [*maps, split_by_image(rois, 2)[0]])
+
+
+@each_op
+def test_one_dynamic_graph_serves_every_size(device, op):
+    def inputs(images, shape, count):
+        if op.name.endswith("nms"):
+            return op.inputs(device, count=count)
+        return op.inputs(device, images=images, channels=9, shape=shape, count=count)
+
+    function = compiled(op.__call__, dynamic=True)
+    assert_acts_as(function, op, inputs(2, (37, 51), 24))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_acts_as(function, op, inputs(3, (40, 33), 17))
+        assert_acts_as(function, op, inputs(4, (70, 90), 1500))
+
+
+@pytest.mark.parametrize(
+    ("backend", "dynamic"), [("aot_eager", False), ("aot_eager", True), ("inductor", False)]
+)
+def test_a_compiled_second_stage(device, backend, dynamic):
+    model = compiled(SecondStage(), backend, dynamic=dynamic)
+    for seed in (0, 1):
+        tensors = SecondStage.inputs(device, seed)
+        assert_equal(results_of(model, tensors, 2), results_of(SecondStage(), tensors, 2))
+
+
+def test_compiled_legacy_layers(device):
+    def model(feature, rois, boxes, scores):
+        pooled = layers.roi_align(feature, rois, 2, 0.3, 2), layers.roi_pool(feature, rois, 2, 0.3)
+        return *pooled, layers.nms(boxes, scores, 0.7)
+
+    tensors = *ROI_ALIGN.inputs(device, torch.float64), *NMS.inputs(device)
+    assert_same_bits(compiled(model)(*tensors), model(*tensors))
+
+
+@each_roi_op
+@pytest.mark.filterwarnings("ignore:Error detected in")
+def test_compiling_does_not_hide_the_missing_gradient_of_the_boxes(device, op):
+    tensors = [tensor.requires_grad_() for tensor in op.inputs(device)]
+    # The compiler may trace the backward pass early, and wrap the error in its own.
+    with pytest.raises(RuntimeError, match="no derivative with respect to boxes"):
+        compiled(op.__call__)(*tensors).sum().backward()
+
+
+@each_op
+@pytest.mark.parametrize("strict", [False, True], ids=["traced", "strict"])
+def test_exported_with_any_number_of_boxes(device, op, strict):
+    tensors, boxes = op.inputs(device), Dim("boxes")
+    shapes = [None if tensor.dim() == 4 else {0: boxes} for tensor in tensors]
+    program = torch.export.export(Calling(op), (tensors,), dynamic_shapes=(shapes,), strict=strict)
+    module = program.module()
+    for count in (0, 1, 70):
+        assert_acts_as(
+            lambda *given: module(list(given)), op, op.inputs(device, count=count, seed=1)
+        )
+
+
+def test_exported_with_any_size_of_map(device):
+    tensors = MULTILEVEL.inputs(device)
+    shapes = [{0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}] * 3 + [None]
+    module = torch.export.export(Calling(MULTILEVEL), (tensors,), dynamic_shapes=(shapes,)).module()
+    others = MULTILEVEL.inputs(device, images=3, shape=(40, 33))
+    assert_acts_as(lambda *given: module(list(given)), MULTILEVEL, others)
+
+
+def test_an_exported_second_stage_can_be_saved_and_trained(device):
+    saved = io.BytesIO()
+    program = torch.export.export(SecondStage(), SecondStage.inputs(device, seed=0))
+    torch.export.save(program, saved)
+    saved.seek(0)
+    tensors = SecondStage.inputs(device, seed=1)
+    expected = results_of(SecondStage(), tensors, 2)
+    for each in (torch.export.load(saved), program.run_decompositions()):
+        assert_equal(results_of(each.module(), tensors, 2), expected)
