@@ -6,6 +6,8 @@ and its `batched_nms` rounds coordinates by shifting them and orders ties arbitr
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -91,6 +93,18 @@ def _windows(inputs: PoolingInputs) -> list[tuple[int, slice, slice]]:
     ]
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """For thousands of tiny ops, which on a busy machine spend seconds waiting for the pool."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
 def _roi_pool(inputs: PoolingInputs) -> Tensor:
     """ROIPool is `adaptive_max_pool2d` of each window, whose bin edges are exact."""
     (features,) = inputs.features
