@@ -1,6 +1,6 @@
 #include "checks.h"
 
-#include <stdexcept>
+#include "python_errors.h"
 
 namespace detection_ops {
 namespace {
@@ -70,7 +70,7 @@ void Checks::has_type(const Tensor& tensor, const std::string& name, ScalarType 
 
 void Checks::fail(const std::string& name, const std::string& expected,
                   const std::string& got) const {
-  throw std::invalid_argument(op_ + (": " + name) + " must be " + expected + ", got " + got);
+  raise_value_error(op_ + (": " + name) + " must be " + expected + ", got " + got);
 }
 
 }  // namespace detection_ops

@@ -3,6 +3,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <sstream>
+
 #include "cpu/kernels.h"
 #include "python_errors.h"
 
@@ -10,13 +12,14 @@ namespace py = pybind11;
 
 namespace detection_ops {
 
-void raise_out_of_memory(const std::string& message) {
+namespace {
+
+[[noreturn]] void raise_python_error(const char* module, const char* type,
+                                     const std::string& message) {
   const py::gil_scoped_acquire gil;
-  PyErr_SetString(py::module_::import("torch").attr("OutOfMemoryError").ptr(), message.c_str());
+  PyErr_SetString(py::module_::import(module).attr(type).ptr(), message.c_str());
   throw py::error_already_set();
 }
-
-namespace {
 
 #ifdef DETECTION_OPS_WITH_CUDA
 constexpr bool kHasCuda = true;
@@ -60,6 +63,18 @@ void define_module(py::module_& module) {
 }
 
 }  // namespace
+
+void raise_value_error(const std::string& message) {
+  raise_python_error("builtins", "ValueError", message);
+}
+
+void raise_out_of_memory(const char* device, double bytes) {
+  std::ostringstream message;
+  message << device << " out of memory. detection_ops tried to allocate " << bytes / (1 << 20)
+          << " MiB.";
+  raise_python_error("torch", "OutOfMemoryError", message.str());
+}
+
 }  // namespace detection_ops
 
 PYBIND11_MODULE(_C, module) {

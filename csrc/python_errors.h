@@ -1,11 +1,14 @@
-// Errors that no standard C++ exception turns into. Defined in module.cpp.
+// Errors that no standard C++ exception turns into on every PyTorch. These are defined in
+// module.cpp, and the caller need not hold the GIL.
 #pragma once
 
 #include <string>
 
 namespace detection_ops {
 
-// Raises torch.OutOfMemoryError. The caller need not hold the GIL.
-[[noreturn]] void raise_out_of_memory(const std::string& message);
+[[noreturn]] void raise_value_error(const std::string& message);
+
+// Raises torch.OutOfMemoryError.
+[[noreturn]] void raise_out_of_memory(const char* device, double bytes);
 
 }  // namespace detection_ops

@@ -1,19 +1,20 @@
 #include "tensors.h"
 
-#include <sstream>
-#include <stdexcept>
-
 #include "python_errors.h"
 
 namespace detection_ops {
 namespace {
 
+const char* device_name(const Tensor& tensor) {
+  return tensor.is_cuda() ? "CUDA" : "CPU";
+}
+
 Tensor allocate(const Tensor& like, ScalarType type, Sizes sizes, Sizes strides) {
   using torch::stable::detail::from;
   using torch::stable::detail::to;
   const auto dtype = to<int32_t>(from(type));
-  const bool on_cuda = like.is_cuda();
-  const int32_t device = on_cuda ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
+  const int32_t device =
+      like.is_cuda() ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(),
                                dtype, device, like.get_device_index(),
@@ -24,10 +25,7 @@ Tensor allocate(const Tensor& like, ScalarType type, Sizes sizes, Sizes strides)
   // The stable ABI reports only that the call failed.
   auto bytes = static_cast<double>(aoti_torch_dtype_element_size(dtype));
   for (const int64_t size : sizes) bytes *= static_cast<double>(size);
-  std::ostringstream message;
-  message << (on_cuda ? "CUDA" : "CPU") << " out of memory. detection_ops tried to allocate "
-          << bytes / (1 << 20) << " MiB.";
-  raise_out_of_memory(message.str());
+  raise_out_of_memory(device_name(like), bytes);
 }
 
 // Only results are ever written through these pointers. Asking for a mutable one would make
@@ -48,6 +46,7 @@ std::optional<DType> dtype_of(const Tensor& tensor) {
       {aoti_torch_dtype_int32(), DType::kInt32},
       {aoti_torch_dtype_int16(), DType::kInt16},
       {aoti_torch_dtype_int8(), DType::kInt8},
+      {aoti_torch_dtype_uint64(), DType::kUInt64},
       {aoti_torch_dtype_uint32(), DType::kUInt32},
       {aoti_torch_dtype_uint16(), DType::kUInt16},
       {aoti_torch_dtype_uint8(), DType::kUInt8},
@@ -68,9 +67,8 @@ Tensor allocate_maps(const Tensor& like, ScalarType type, const MapsShape& shape
                      bool channels_last) {
   // The strides are PyTorch's own for each format, also where a size is zero.
   const auto [n, c, h, w] = shape;
-  if (static_cast<double>(greater(c, 1)) * static_cast<double>(h * w) > 0x1p62) {
-    raise_out_of_memory("detection_ops cannot allocate more than 2^62 elements.");
-  }
+  const double row_elements = static_cast<double>(greater(c, 1)) * static_cast<double>(h * w);
+  if (row_elements > 0x1p62) raise_out_of_memory(device_name(like), row_elements);
   if (channels_last) return allocate(like, type, {n, c, h, w}, {h * w * c, 1, w * c, c});
   const int64_t row = greater(w, 1);
   const int64_t map = greater(h, 1) * row;

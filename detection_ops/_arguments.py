@@ -34,9 +34,9 @@ def tensors(op: str, name: str, values: Any) -> list[Tensor]:
 
 def integer(op: str, name: str, value: Any) -> Any:
     """An int, or the symbol that stands for one while tracing."""
-    if isinstance(value, torch.SymInt):
-        return value
     if not isinstance(value, int):
+        if isinstance(value, torch.SymInt):
+            return value
         try:
             value = operator.index(value)
         except TypeError:
@@ -47,18 +47,22 @@ def integer(op: str, name: str, value: Any) -> Any:
 
 
 def real(op: str, name: str, value: Any) -> float:
-    if isinstance(value, (float, int)):
-        return float(value)
+    if isinstance(value, float):
+        return value
     if not isinstance(value, (str, bytes)):
         try:
             return float(value)
+        except OverflowError:
+            raise ValueError(f"{op}: {name} must fit in a float64, got {value}") from None
         except (TypeError, ValueError, RuntimeError):
             pass
     raise wrong_type(op, name, "a number", value)
 
 
 def flag(op: str, name: str, value: Any) -> bool:
-    if not isinstance(value, bool) and value not in (0, 1):
+    if isinstance(value, bool):
+        return value
+    if getattr(value, "ndim", 0) != 0 or value not in (0, 1):
         raise wrong_type(op, name, "True or False", value)
     return bool(value)
 
@@ -83,7 +87,18 @@ def output_size(op: str, value: Any) -> tuple[int, int]:
 
 def is_channels_last(maps: Tensor) -> bool:
     """Whether channels vary fastest in memory. A slice of a channels-last tensor counts."""
-    if maps.layout is not torch.strided or maps.dim() != 4 or maps.shape[1] == 1:
+    shape = maps.shape
+    if len(shape) != 4 or shape[1] == 1 or maps.layout is not torch.strided:
         return False
     _, channel, row, column = maps.stride()
-    return bool(0 < channel < (column if maps.shape[3] > 1 else row))
+    return bool(0 < channel < (column if shape[3] > 1 else row))
+
+
+def same_device(op: str, first: Tensor, *others: Tensor | None) -> None:
+    """For fake kernels. One meta tensor among real ones is sent there, not to a twin."""
+    for other in others:
+        if other is not None and other.device != first.device:
+            raise ValueError(
+                f"{op}: every tensor must be on the same device as the first, {first.device}, "
+                f"got {other.device}"
+            )

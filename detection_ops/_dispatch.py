@@ -44,15 +44,15 @@ class Op:
             return self._overload(*arguments)
 
     def _with_autograd(self, *arguments: Any) -> Any:
-        values, boxes = self._inputs(*arguments)
-        if _tracked(boxes):
-            return self._function.apply(arguments, _NoDerivative.apply(*boxes), *values)
-        if _tracked(values):
-            return self._function.apply(arguments, None, *values)
+        if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+            values, boxes = self._inputs(*arguments)
+            if _tracked(*values, *boxes):
+                stand_in = _NoDerivative.apply(*boxes) if _tracked(*boxes) else None
+                return self._function.apply(arguments, stand_in, *values)
         return self.without_autograd(*arguments)
 
 
-def _tracked(tensors: Sequence[Tensor]) -> bool:
+def _tracked(*tensors: Tensor) -> bool:
     if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):  # type: ignore[attr-defined]
         return True
     return forward_ad._current_level >= 0 and any(

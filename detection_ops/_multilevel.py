@@ -12,6 +12,8 @@ from detection_ops import _arguments as check
 from detection_ops._arguments import Boxes, Size
 from detection_ops._roi_align import pool_pyramid
 
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
 
 def multilevel_roi_align(
     features: Sequence[Tensor],
@@ -44,11 +46,12 @@ def multilevel_roi_align(
         raise ValueError(f"{name}: features must hold at least one map, got none")
     if not isinstance(spatial_scales, (list, tuple)):
         raise check.wrong_type(name, "spatial_scales", "a list of numbers", spatial_scales)
-    dtype = maps[0].dtype
+    dtypes = [level.dtype for level in maps]
     # Under autocast, the layers that make a pyramid need not agree on a type.
-    if any(level.dtype != dtype for level in maps) and all(m.is_floating_point() for m in maps):
-        wide = any(level.dtype == torch.float64 for level in maps)
-        maps = [level.to(torch.float64 if wide else torch.float32) for level in maps]
+    mixed = dtypes.count(dtypes[0]) < len(dtypes) and all(dtype in _FLOATS for dtype in dtypes)
+    if mixed:
+        common = torch.float64 if torch.float64 in dtypes else torch.float32
+        maps = [level.to(common) for level in maps]
     pooled = pool_pyramid(
         name,
         maps,
@@ -61,7 +64,7 @@ def multilevel_roi_align(
         check.real(name, "canonical_scale", canonical_scale),
         check.real(name, "canonical_level", canonical_level),
     )
-    return pooled if pooled.dtype == dtype else pooled.to(dtype)
+    return pooled.to(dtypes[0]) if mixed else pooled
 
 
 class MultiScaleRoIAlign(nn.Module):
@@ -92,7 +95,7 @@ class MultiScaleRoIAlign(nn.Module):
         self, x: Mapping[str, Tensor], boxes: Boxes, image_shapes: Sequence[tuple[int, int]]
     ) -> Tensor:
         """Pools `boxes`, which are in the pixels of images whose (height, width) are given."""
-        if not isinstance(x, Mapping):
+        if not isinstance(x, (dict, Mapping)):
             raise check.wrong_type("MultiScaleRoIAlign", "x", "a dict of tensors", x)
         features = [maps for key, maps in x.items() if key in self.featmap_names]
         if not features:
@@ -129,6 +132,10 @@ def _infer_scales(features: list[Tensor], image_shapes: Sequence[tuple[int, int]
     for maps in check.tensors(name, "x", features):
         if maps.dim() != 4:
             raise ValueError(f"{name}: x must hold [N, C, H, W] maps, got {list(maps.shape)}")
+    if not isinstance(image_shapes, (list, tuple)) or not all(
+        hasattr(shape, "__len__") and len(shape) == 2 for shape in image_shapes
+    ):
+        raise check.wrong_type(name, "image_shapes", "a list of (height, width)", image_shapes)
     if not image_shapes and features[0].shape[0] == 0:
         return [1.0] * len(features)
     tallest = max([0, *(shape[0] for shape in image_shapes)])

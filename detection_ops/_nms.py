@@ -73,5 +73,6 @@ def _suppress(
 
 
 @torch.library.register_fake("detection_ops::nms")
-def _fake_nms(boxes: Tensor, *arguments: Any) -> Tensor:
+def _fake_nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: Any) -> Tensor:
+    check.same_device("nms" if idxs is None else "batched_nms", boxes, scores, idxs)
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)

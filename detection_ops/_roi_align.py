@@ -175,8 +175,16 @@ def _fake_forward(
     width: int,
     channels_last: bool,
     boxes: list[Tensor],
-    *sampling: Any,
+    levels: Tensor | None,
+    per_image: bool,
+    spatial_scales: list[float],
+    sampling_ratio: int,
+    aligned: bool,
+    canonical_scale: float | None,
+    canonical_level: float,
 ) -> Tensor:
+    name = "roi_align" if canonical_scale is None else "multilevel_roi_align"
+    check.same_device(name, *features, *boxes, levels)
     count = sum(tensor.shape[0] for tensor in boxes)
     return empty_maps(features[0], (count, features[0].shape[1], height, width), channels_last)
 
@@ -188,8 +196,11 @@ def _fake_backward(
     heights: list[int],
     widths: list[int],
     channels_last: list[int],
-    *sampling: Any,
+    boxes: list[Tensor],
+    levels: Tensor | None,
+    *settings: Any,
 ) -> list[Tensor]:
+    check.same_device("roi_align_backward", grad, *boxes, levels)
     return [
         empty_maps(grad, (batch_size, grad.shape[1], height, width), bool(layout))
         for height, width, layout in zip(heights, widths, channels_last, strict=True)

@@ -146,6 +146,7 @@ def _fake_forward(
     spatial_scale: float,
     with_argmax: bool,
 ) -> tuple[Tensor, Tensor]:
+    check.same_device("roi_pool", input, *boxes)
     count = sum(tensor.shape[0] for tensor in boxes)
     row = (input.shape[1], height, width)
     argmax = empty_maps(input, (count if with_argmax else 0, *row), True, torch.int32)
@@ -160,6 +161,8 @@ def _fake_backward(
     height: int,
     width: int,
     channels_last: bool,
-    *rois: Any,
+    boxes: list[Tensor],
+    *settings: Any,
 ) -> Tensor:
+    check.same_device("roi_pool_backward", grad, argmax, *boxes)
     return empty_maps(grad, (batch_size, grad.shape[1], height, width), channels_last)

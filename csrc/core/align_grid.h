@@ -23,7 +23,10 @@ class AlignAxis {
  public:
   OPS_INLINE AlignAxis(double low, double high, int bins, int sampling_ratio, bool aligned,
                        int size)
-      : start_(aligned ? low - 0.5 : low), bins_(bins), size_(size) {
+      : start_(aligned ? low - 0.5 : low),
+        bins_(bins),
+        sampling_ratio_(sampling_ratio),
+        size_(size) {
     const double extent = aligned ? (high - 0.5) - start_ : greater(high - start_, 1.0);
     bin_size_ = extent / bins;
     const double samples = sampling_ratio > 0 ? sampling_ratio : ceil(bin_size_);
@@ -104,6 +107,14 @@ class AlignAxis {
     return sampling_ratio > 0 ? lesser(dense, int64_t{2} * sampling_ratio * bins) : dense;
   }
 
+  // Where a bin's taps go in an array of most_taps, given its first. Bins can be placed in
+  // parallel.
+  OPS_INLINE int64_t place_of(int bin, int first_pixel) const {
+    const int64_t most = most_taps(bins_, sampling_ratio_, size_);
+    if (most == int64_t{2} * sampling_ratio_ * bins_) return int64_t{2} * sampling_ratio_ * bin;
+    return first_pixel + int64_t{3} * (bin_size_ < 0 ? bins_ - 1 - bin : bin);
+  }
+
  private:
   // With more samples than this, a pixel weighs under 1e-12 and positions lose their precision.
   static constexpr double kMostSamples = 0x1p40;
@@ -143,6 +154,7 @@ class AlignAxis {
   double bin_size_;  // negative for a flipped ROI
   int64_t samples_ = 0;
   int bins_;
+  int sampling_ratio_;
   int size_;
   Span reach_ = {0, 0};
 };
@@ -153,13 +165,17 @@ struct AlignGrid {
   int sampling_ratio;  // samples per bin and axis, or 0 for one per pixel
   bool aligned;
 
-  OPS_INLINE AlignAxis rows(const Roi& roi, int size) const {
-    return {roi.y1, roi.y2, height, sampling_ratio, aligned, size};
+  OPS_INLINE AlignAxis axis(bool vertical, const Roi& roi, int size) const {
+    return {vertical ? roi.y1 : roi.x1,
+            vertical ? roi.y2 : roi.x2,
+            vertical ? height : width,
+            sampling_ratio,
+            aligned,
+            size};
   }
 
-  OPS_INLINE AlignAxis columns(const Roi& roi, int size) const {
-    return {roi.x1, roi.x2, width, sampling_ratio, aligned, size};
-  }
+  OPS_INLINE AlignAxis rows(const Roi& roi, int size) const { return axis(true, roi, size); }
+  OPS_INLINE AlignAxis columns(const Roi& roi, int size) const { return axis(false, roi, size); }
 
   // Bounds the taps of one ROI, on both axes.
   OPS_INLINE int64_t most_taps(const Maps& maps) const {

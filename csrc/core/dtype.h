@@ -15,6 +15,7 @@ enum class DType : uint8_t {
   kUInt8,
   kUInt16,
   kUInt32,
+  kUInt64,
   kInt8,
   kInt16,
   kInt32,

@@ -49,13 +49,13 @@ struct PoolGrid {
   int height;
   int width;
 
-  OPS_INLINE PoolAxis rows(const Roi& roi, int size) const {
-    return {roi.y1, roi.y2, height, size};
+  OPS_INLINE PoolAxis axis(bool vertical, const Roi& roi, int size) const {
+    return {vertical ? roi.y1 : roi.x1, vertical ? roi.y2 : roi.x2, vertical ? height : width,
+            size};
   }
 
-  OPS_INLINE PoolAxis columns(const Roi& roi, int size) const {
-    return {roi.x1, roi.x2, width, size};
-  }
+  OPS_INLINE PoolAxis rows(const Roi& roi, int size) const { return axis(true, roi, size); }
+  OPS_INLINE PoolAxis columns(const Roi& roi, int size) const { return axis(false, roi, size); }
 };
 
 // The argmax of a bin that holds no pixel.

@@ -32,6 +32,8 @@ struct Table {
         return static_cast<T>(stored<uint16_t>(index));
       case DType::kUInt32:
         return static_cast<T>(stored<uint32_t>(index));
+      case DType::kUInt64:
+        return static_cast<T>(stored<uint64_t>(index));
       case DType::kInt8:
         return static_cast<T>(stored<int8_t>(index));
       case DType::kInt16:
@@ -65,9 +67,13 @@ struct Maps {
   OPS_INLINE int64_t area() const { return int64_t{height} * width; }
   OPS_INLINE int64_t elements() const { return area() * channels * count; }
 
+  OPS_INLINE int64_t offset(int64_t n, int c, int y, int x) const {
+    return n * stride_n + c * stride_c + y * stride_y + x * stride_x;
+  }
+
   template <typename T>
   OPS_INLINE T* at(int64_t n, int c = 0, int y = 0, int x = 0) const {
-    return static_cast<T*>(data) + (n * stride_n + c * stride_c + y * stride_y + x * stride_x);
+    return static_cast<T*>(data) + offset(n, c, y, x);
   }
 
   // The same shape, dense and channels-last, over other memory.

@@ -5,7 +5,8 @@
 // the thread count.
 //
 // A `Spreader` is the op's own part, with one instance per thread:
-//   spread(problem, k, roi, maps, channels, bins, sums)  adds one ROI's gradient to `sums`
+//   spread(problem, k, roi, maps, channels, bins, sums)  adds one ROI's gradient to `sums`. Both
+//                                                        are dense copies.
 #pragma once
 
 #include <algorithm>

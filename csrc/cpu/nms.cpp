@@ -79,7 +79,8 @@ class Greedy {
     for (int group = 0; group < numbers.count; ++group) {
       if (is_large(group)) settle(groups[group], kept);
     }
-    const int tasks = lesser(numbers.count, ceil_div(count, tuning::kNmsPanel));
+    const bool threaded = int64_t{count} * (count / numbers.count) >= tuning::kNmsThreadsFromPairs;
+    const int tasks = threaded ? lesser(numbers.count, ceil_div(count, tuning::kNmsPanel)) : 1;
     for_each_task<KeptBoxes<T>>(tasks, [&](int64_t task, KeptBoxes<T>& own) {
       const auto first_group = [&](int64_t of) {
         return static_cast<int>(of * numbers.count / tasks);
@@ -117,8 +118,10 @@ class Greedy {
   }
 
   void drop_by_earlier(Buckets::Items panel, const KeptBoxes<T>& kept) {
-    for_each_task(ceil_div(panel.count, tuning::kNmsSlice), [&](int64_t task) {
-      const auto slice = panel.slice(static_cast<int>(task) * tuning::kNmsSlice, tuning::kNmsSlice);
+    const bool threaded = int64_t{panel.count} * kept.size() >= tuning::kNmsThreadsFromPairs;
+    const int share = threaded ? tuning::kNmsSlice : panel.count;
+    for_each_task(ceil_div(panel.count, share), [&](int64_t task) {
+      const auto slice = panel.slice(static_cast<int>(task) * share, share);
       for (int first = 0; first < kept.size(); first += tuning::kNmsKeptTile) {
         const Span tile = {first, lesser(first + tuning::kNmsKeptTile, kept.size())};
         for (const int rank : slice) {

@@ -43,22 +43,32 @@ class MaxPooler {
 
 // Each channel's gradient goes to a different pixel, so there is nothing to vectorise.
 template <typename T>
-struct MaxSpreader {
+class MaxSpreader {
+ public:
   void spread(const RoiPoolBackward& problem, int k, const Roi& /*roi*/, const Maps& maps,
-              Span channels, Pixels<const T> bins, Pixels<T> sums) const {
+              Span channels, Pixels<const T> bins, Pixels<T> sums) {
     const Maps argmax = problem.argmax;
     const auto area = static_cast<uint32_t>(maps.area());
+    const int depth = channels.size();
+    // The winners lie a cache line here and there. Copying them first lets those misses overlap.
+    int32_t* winners = winners_.reserve(argmax.area() * depth);
     for (int i = 0; i < argmax.height; ++i) {
       for (int j = 0; j < argmax.width; ++j) {
-        const int32_t* winners = argmax.at<int32_t>(k, channels.begin, i, j);
-        const T* bin = bins.at(i, j);
-        for (int c = 0; c < channels.size(); ++c) {
-          const auto pixel = static_cast<uint32_t>(winners[c * argmax.stride_c]);
-          if (pixel < area) sums.data[pixel * sums.stride_x + c] += bin[c];
-        }
+        const int32_t* from = argmax.at<int32_t>(k, channels.begin, i, j);
+        int32_t* to = winners + (int64_t{i} * argmax.width + j) * depth;
+        for (int c = 0; c < depth; ++c) to[c] = from[c * argmax.stride_c];
+      }
+    }
+    for (int64_t first = 0; first < argmax.area() * depth; first += depth) {
+      for (int c = 0; c < depth; ++c) {
+        const auto pixel = static_cast<uint32_t>(winners[first + c]);
+        if (pixel < area) sums.data[int64_t{pixel} * depth + c] += bins.data[first + c];
       }
     }
   }
+
+ private:
+  Scratch<int32_t> winners_;
 };
 
 }  // namespace

@@ -24,6 +24,8 @@ constexpr int kNmsPanel = 512;
 // Candidates in one task of that test, and the kept boxes that it holds in L1 at a time.
 constexpr int kNmsSlice = 32;
 constexpr int kNmsKeptTile = 768;
+// With fewer pairs to test than this, waking threads costs more than it saves.
+constexpr int64_t kNmsThreadsFromPairs = int64_t{1} << 19;
 // A larger group spreads over the threads. Smaller ones take a thread each.
 constexpr int kNmsLargeGroup = 4096;
 

@@ -1,0 +1,39 @@
+// Constants that change the CUDA kernels' speed. Chosen on an H100, within the limits of sm_75.
+#pragma once
+
+#include <cstdint>
+
+namespace detection_ops::cuda::tuning {
+
+// NCHW tensors are transposed first if they have this many channels and the pooled tensor this many
+// elements. Otherwise the copy, or its launches, would cost more than scattered reads.
+constexpr int kTransposeFromChannels = 8;
+constexpr int64_t kTransposeFromElements = int64_t{1} << 18;
+
+constexpr int kForwardThreads = 256;
+// An ROI's work is split over blocks until the grid has about this many.
+constexpr int kForwardBlocks = 8192;
+// The most bins in a thread's run.
+constexpr int kForwardRun = 8;
+// Shared memory for turning results round to NCHW, and for an ROI's table of bins. With more than
+// 48 KiB together, a kernel would have to opt in on each device.
+constexpr int kForwardTileBytes = 25 << 10;
+constexpr int kForwardTableBytes = 23 << 10;
+
+// Loads that a thread has in flight before it uses the first.
+constexpr int kForwardLoads = 4;
+constexpr int kAlignBackwardLoads = 4;
+constexpr int kPoolBackwardLoads = 8;
+
+// Blocks that must fit on a multiprocessor together, which caps a kernel's registers.
+constexpr int kForwardResidentBlocks = 4;
+constexpr int kAlignBackwardResidentBlocks = 2;
+
+// Up to this many boxes are ranked by counting, in one launch. More go to a radix sort.
+constexpr int kRankByCountingUpTo = 16384;
+// Boxes that NMS settles per pair of launches. A multiple of 1024.
+constexpr int kNmsPanel = 2048;
+// At most this many blocks share the kept boxes that a panel's candidates are tested against.
+constexpr int kNmsKeptSlices = 128;
+
+}  // namespace detection_ops::cuda::tuning
