@@ -69,7 +69,7 @@ class Develop(Command):
     def _uninstall(self, info: Path) -> None:
         """An earlier copy in site-packages would hide the checkout."""
         record = info / "RECORD"
-        rows = csv.reader(record.read_text().splitlines()) if record.exists() else []
-        for path, *_ in rows:
+        lines = record.read_text().splitlines() if record.exists() else []
+        for path, *_ in csv.reader(lines):
             (self.site / path).unlink(missing_ok=True)
         shutil.rmtree(info, ignore_errors=True)

@@ -20,7 +20,8 @@ class Op:
     """One op of `torch.ops.detection_ops`, with the `autograd.Function` that differentiates it.
 
     `inputs` picks, from the op's arguments, the tensors that have a derivative and the boxes, which
-    have none. `function` gets the arguments as one tuple, a stand-in for the boxes, and those tensors.
+    have none. `function` gets the arguments as one tuple, a stand-in for the boxes, and then the
+    tensors that have a derivative.
     """
 
     def __init__(
@@ -53,7 +54,7 @@ class Op:
 
 
 def _tracked(*tensors: Tensor) -> bool:
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):  # type: ignore[attr-defined]
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
         return True
     return forward_ad._current_level >= 0 and any(
         forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors

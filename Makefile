@@ -1,0 +1,53 @@
+# `make demo` and `make test` do all their own set-up, in a virtual environment.
+# To use an environment that already has the packages, pass VENV= (empty).
+
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?=
+
+python := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
+# The stamps of the named extras of pyproject.toml. Without VENV, nothing is installed.
+extras = $(if $(VENV),$(foreach extra,$(1),$(VENV)/.has-$(extra)))
+
+cpp_files = $(shell find csrc -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
+
+.PHONY: demo test benchmark build lint format clean
+# Two pips must not write to one environment at once. The build is parallel by itself.
+.NOTPARALLEL:
+
+demo: $(call extras,demo) build
+	$(python) -m detection_ops demo $(ARGS)
+
+test: $(call extras,test demo benchmark) build
+	$(python) -m pytest $(ARGS)
+
+benchmark: $(call extras,benchmark) build
+	$(python) benchmarks/run.py $(ARGS)
+
+build: $(call extras,build)
+	$(python) setup.py -q build develop
+
+lint: $(call extras,build lint demo benchmark)
+	$(python) -m ruff check
+	$(python) -m ruff format --check
+	$(python) -m mypy
+	$(dir $(shell command -v $(python)))clang-format --dry-run --Werror $(cpp_files)
+	$(python) -m build_support.tidy
+
+format: $(call extras,lint)
+	$(python) -m ruff format
+	$(dir $(shell command -v $(python)))clang-format -i $(cpp_files)
+
+clean:
+	rm -rf build *.egg-info detection_ops/_C.*.so
+
+ifneq ($(VENV),)
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Installs the requirements alone: `pip install .[extra]` would build in a second copy of PyTorch.
+$(VENV)/.has-%: pyproject.toml | $(VENV)/bin/python
+	$(python) -m build_support.requirements $* > $@.txt
+	$(python) -m pip install -r $@.txt
+	mv $@.txt $@
+endif
