@@ -6,9 +6,9 @@
 // reach, and pools all the map's ROIs while that copy is in cache.
 //
 // A `Pooler` is the op's own part, with one instance per thread:
-//   prepare(problem, roi, maps)          works out the ROI's bins
+//   prepare(problem, roi, maps)            works out the ROI's bins
 //   pool(problem, k, channels, map, bins)  fills them for some channels
-//   static reads(grid, reach)            estimates the pixels that this takes, per channel
+//   static reads(grid, reach)              estimates the pixels that this takes, per channel
 #pragma once
 
 #include <algorithm>

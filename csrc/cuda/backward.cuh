@@ -49,9 +49,9 @@ class TileGrid {
       index /= count;
       return digit;
     };
+    const int channel = take(slabs_) * channels_per_block_;
     const int x = take(ceil_div(maps.width, kTileSide)) * kTileSide;
     const int y = take(ceil_div(maps.height, kTileSide)) * kTileSide;
-    const int channel = take(slabs_) * channels_per_block_;
     const auto image = static_cast<int>(index);
     return {maps,
             image,
@@ -96,12 +96,7 @@ __device__ __forceinline__ void for_each_roi_reaching(const Tile& tile, const De
     const unsigned own = hits[lane_index()];
     __syncthreads();
 
-    int through_own = __popc(own);
-#pragma unroll
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const int earlier = __shfl_up_sync(kWholeWarp, through_own, distance);
-      if (lane_index() >= distance) through_own += earlier;
-    }
+    const int through_own = sum_through_lane(__popc(own));
     const int total = __shfl_sync(kWholeWarp, through_own, kWarpSize - 1);
     for (int dealt = 0; dealt < total; dealt += kWarps) {
       const int wanted = dealt + warp_index();

@@ -25,6 +25,16 @@ __device__ __forceinline__ unsigned lower_lanes() {
   return (1U << lane_index()) - 1;
 }
 
+// The sum of `value` over this lane and the lower ones.
+__device__ __forceinline__ int sum_through_lane(int value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const int earlier = __shfl_up_sync(kWholeWarp, value, distance);
+    if (lane_index() >= distance) value += earlier;
+  }
+  return value;
+}
+
 // The index of the lowest set bit, or -1.
 __device__ __forceinline__ int first_bit(unsigned bits) {
   return __ffs(static_cast<int>(bits)) - 1;
@@ -58,6 +68,11 @@ __device__ __forceinline__ Vec<T, kWidth> load_if(bool wanted, const T* from) {
   Bits bits = {};
   if (wanted) bits = __ldg(reinterpret_cast<const Bits*>(from));
   return bit_cast<Vec<T, kWidth>>(bits);
+}
+
+// Starts to bring a cache line into L2.
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // Hides how a pointer was made. The compiler would otherwise redo that sum at each use in a loop.

@@ -59,27 +59,28 @@ struct Rivals {
     __syncthreads();
   }
 
-  // Bit i says whether box i would drop `candidate`. Only the bits in `wanted` are worked out.
+  // With the whole warp. Bit i says whether box i would drop `candidate`, for the bits in `wanted`.
   __device__ __forceinline__ unsigned dropping(const Overlap<T>& overlap,
                                                const Candidate<T>& candidate, bool grouped,
                                                unsigned wanted) const {
-    // Few pairs can matter. Finding those first keeps the division out of the loop that all lanes
-    // run.
-    unsigned near = 0;
-#pragma unroll
-    for (int i = 0; i < kWarpSize; ++i) {
-      const StoredBox<T> rival = boxes[i];
-      if (overlap.intersect(rival.box, candidate.box)) near |= 1U << i;
-    }
+    // Few pairs can matter. Cheap tests, which all lanes run, find those first.
+    unsigned near = wanted;
     if (grouped) {
 #pragma unroll
       for (int i = 0; i < kWarpSize; ++i) {
         if (groups[i] != candidate.group) near &= ~(1U << i);
       }
     }
+    if (__any_sync(kWholeWarp, __popc(near) > tuning::kNmsFewRivals)) {
+#pragma unroll
+      for (int i = 0; i < kWarpSize; ++i) {
+        const StoredBox<T> rival = boxes[i];
+        if (!overlap.intersect(rival.box, candidate.box)) near &= ~(1U << i);
+      }
+    }
     const T area = overlap.area(candidate.box);
     unsigned found = 0;
-    for (near &= wanted; near != 0; near &= near - 1) {
+    for (; near != 0; near &= near - 1) {
       const int i = first_bit(near);
       const StoredBox<T> rival = boxes[i];
       if (overlap.exceeded(rival.box, overlap.area(rival.box), candidate.box, area))
@@ -118,7 +119,7 @@ __global__ void __launch_bounds__(kTestThreads)
   bool dropped = false;
   for (int first = (slice - words) * kWarpSize; first < kept; first += stride) {
     rivals.load(nms.kept, first, kept);
-    dropped = dropped || rivals.dropping(nms.overlap, candidate, grouped, kWholeWarp) != 0;
+    dropped |= rivals.dropping(nms.overlap, candidate, grouped, dropped ? 0 : kWholeWarp) != 0;
     __syncthreads();
   }
   if (dropped) nms.progress->dropped[index] = true;
@@ -136,11 +137,13 @@ __device__ __forceinline__ unsigned settle_warp(bool alive, unsigned lower_dropp
   }
 }
 
-// One block, a thread per candidate. Its warps settle in turn, so a long chain of overlaps costs
-// little more than any other input.
+// One block, a thread per candidate. Each warp settles itself against what the warps before it keep
+// so far, until none changes. After n rounds the first n warps are right, and a few rounds are
+// usual.
 template <typename T>
 __global__ void __launch_bounds__(kSettleThreads) settle_kernel(Suppression<T> nms, Span panel) {
   __shared__ unsigned kept_words[kPanelWords];
+  __shared__ Vec<unsigned, kWarpSize> guesses[2];
   Progress& progress = *nms.progress;
   int kept = nms.kept_before(panel);
   if (kept >= nms.max_output) return;
@@ -149,34 +152,40 @@ __global__ void __launch_bounds__(kSettleThreads) settle_kernel(Suppression<T> n
     const int candidate = first + threadIdx.x;
     const int first_word = first / kWarpSize;
     const bool present = candidate < panel.size();
-    bool alive = present && (panel.begin == 0 || !progress.dropped[candidate]);
+    unsigned earlier[kWarpSize];
+#pragma unroll
+    for (int warp = 0; warp < kWarpSize; ++warp) {
+      earlier[warp] =
+          present && warp < warp_index() ? progress.overlaps[first_word + warp][candidate] : 0;
+    }
+    const unsigned within = present ? progress.overlaps[first_word + warp_index()][candidate] : 0;
+    bool open = present && (panel.begin == 0 || !progress.dropped[candidate]);
     progress.dropped[candidate] = false;
-#pragma unroll 32
+#pragma unroll 16
     for (int word = 0; word < first_word; ++word) {
-      if (present) alive &= (progress.overlaps[word][candidate] & kept_words[word]) == 0;
-    }
-    unsigned overlaps[kWarpSize];
-#pragma unroll
-    for (int warp = 0; warp < kWarpSize; ++warp) {
-      overlaps[warp] =
-          present && warp <= warp_index() ? progress.overlaps[first_word + warp][candidate] : 0;
+      if (present) open &= (progress.overlaps[word][candidate] & kept_words[word]) == 0;
     }
 
-    int place = 0;
+    unsigned own = settle_warp(open, within);
+    unsigned published = ~own;
+    for (int round = 0;; ++round) {
+      auto& guess = guesses[round % 2];
+      if (lane_index() == 0) guess.at[warp_index()] = own;
+      if (!__syncthreads_or(own != published)) break;
+      published = own;
+      unsigned droppers = 0;
 #pragma unroll
-    for (int warp = 0; warp < kWarpSize; ++warp) {
-      if (first + warp * kWarpSize >= panel.size()) continue;  // `break` would stop the unrolling
-      if (warp == warp_index()) {
-        const unsigned word = settle_warp(alive, overlaps[warp]);
-        if (lane_index() == 0) kept_words[first_word + warp] = word;
-        place = kept + __popc(word & lower_lanes());
-      }
-      __syncthreads();
-      const unsigned word = kept_words[first_word + warp];
-      alive &= (overlaps[warp] & word) == 0;
-      kept += __popc(word);
+      for (int warp = 0; warp < kWarpSize; ++warp) droppers |= earlier[warp] & guess.at[warp];
+      own = settle_warp(open && droppers == 0, within);
     }
 
+    if (lane_index() == 0) kept_words[first_word + warp_index()] = own;
+    __syncthreads();
+    const int through_warp = sum_through_lane(__popc(kept_words[first_word + lane_index()]));
+    const int place =
+        kept + __shfl_sync(kWholeWarp, through_warp, warp_index()) - __popc(own & ~lower_lanes());
+    kept += __shfl_sync(kWholeWarp, through_warp, kWarpSize - 1);
+    const bool alive = (own >> lane_index() & 1) != 0;
     if (alive && place < nms.max_output) {
       const int rank = panel.begin + candidate;
       nms.kept_rows[place] = nms.ranked.rows[rank];

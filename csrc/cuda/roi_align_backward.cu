@@ -2,7 +2,7 @@
 //
 // Each warp owns a row of the tile and keeps its sums in registers, with lanes across channels.
 // The warps take an ROI each and lay out its weights on the tile, and then all of them apply all
-// of those. Bound by the latency of reading the gradient, most of all on crowded tiles.
+// of those. Bound by latency: registers allow few warps, and a crowded tile is one long chain.
 #include "cuda/backward.cuh"
 #include "cuda/transpose.cuh"
 
@@ -73,28 +73,35 @@ template <typename T, int kWidth>
 __device__ __forceinline__ void apply(const Stamp<Wide<T>>& stamp, const Maps& grad,
                                       const T* channels, Vec<Wide<T>, kWidth> (&sums)[kTileSide]) {
   using W = Wide<T>;
-  constexpr int kLoads = tuning::kAlignBackwardLoads;
+  constexpr int kColumns = tuning::kAlignBackwardColumns;
+  constexpr int kRows = tuning::kAlignBackwardRows;
   const unsigned bin_rows = stamp.bin_rows[warp_index()];
-  if (bin_rows == 0) return;
   const Span columns = stamp.bin_columns;
   const Channels<T, kWidth> bins(channels + stamp.first_bin, grad);
 #pragma unroll 1
-  for (int first = columns.begin; first < columns.end; first += kLoads) {
-    Vec<W, kWidth> blended[kLoads] = {};
+  for (int first = columns.begin; first < columns.end; first += kColumns) {
+    Vec<W, kWidth> blended[kColumns] = {};
 #pragma unroll 1
-    for (unsigned left = bin_rows; left != 0; left &= left - 1) {
-      const int row = first_bit(left);
-      Vec<T, kWidth> values[kLoads];
+    for (unsigned left = bin_rows; left != 0;) {
+      Vec<T, kWidth> values[kRows][kColumns];
+      W weights[kRows];
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) {
-        values[i] = bins.read_if(first + i < columns.end, row, first + i);
+      for (int r = 0; r < kRows; ++r, left &= left - 1) {
+        const int row = first_bit(left);
+        weights[r] = left != 0 ? stamp.weights[row].at[warp_index()] : 0;
+#pragma unroll
+        for (int i = 0; i < kColumns; ++i) {
+          values[r][i] = bins.read_if(left != 0 && first + i < columns.end, row, first + i);
+        }
       }
-      const W weight = stamp.weights[row].at[warp_index()];
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) add_scaled(blended[i], weight, values[i]);
+      for (int r = 0; r < kRows; ++r) {
+#pragma unroll
+        for (int i = 0; i < kColumns; ++i) add_scaled(blended[i], weights[r], values[r][i]);
+      }
     }
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
+    for (int i = 0; i < kColumns; ++i) {
       if (first + i >= columns.end) break;
       const Vec<W, kTileSide> weights = stamp.weights[kWindow + first + i];
 #pragma unroll
@@ -108,8 +115,8 @@ __device__ __forceinline__ void apply(const Stamp<Wide<T>>& stamp, const Maps& g
 
 // Asks for the bins that `apply` is about to read, so that their misses overlap.
 template <typename T, int kWidth>
-__device__ __forceinline__ void prefetch(const Stamp<Wide<T>>& stamp, const Maps& grad,
-                                         int first_channel) {
+__device__ __forceinline__ void prefetch_bins(const Stamp<Wide<T>>& stamp, const Maps& grad,
+                                              int first_channel) {
   constexpr int kLineChannels = 128 / sizeof(T);
   constexpr int kLines = ceil_div(kWarpSize * kWidth, kLineChannels);
   __syncwarp();
@@ -121,8 +128,7 @@ __device__ __forceinline__ void prefetch(const Stamp<Wide<T>>& stamp, const Maps
   for (; bin_rows != 0; bin_rows &= bin_rows - 1) {
     for (int column = stamp.bin_columns.begin + lane_index() / kLines;
          column < stamp.bin_columns.end; column += kWarpSize / kLines) {
-      const T* bin = grad.at<T>(0, channel, first_bit(bin_rows), column) + stamp.first_bin;
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(bin));
+      prefetch(grad.at<T>(0, channel, first_bit(bin_rows), column) + stamp.first_bin);
     }
   }
 }
@@ -131,7 +137,10 @@ template <typename T, int kWidth>
 __global__ void __launch_bounds__(kWarps* kWarpSize, tuning::kAlignBackwardResidentBlocks)
     align_backward_kernel(const __grid_constant__ TileGrid tiles, DeviceRois rois, AlignGrid grid,
                           Maps grad) {
-  __shared__ Stamp<Wide<T>> stamps[kWarps];
+  // With two sets, a warp lays out its next stamp while others still apply the last ones.
+  constexpr int kSets = sizeof(Wide<T>) == sizeof(float) ? 2 : 1;
+  __shared__ Stamp<Wide<T>> sets[kSets][kWarps];
+  int set = 0;
   const Tile tile = tiles.tile_of_block();
   const int channel = tile.first_channel + lane_index() * kWidth;
   // Lanes past the last channel repeat it. Their sums are not stored.
@@ -141,12 +150,15 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, tuning::kAlignBackwardResid
   for_each_roi_reaching<kWarps>(tile, rois, [&](int k) {
     bool more = true;
     for (int window = 0; more; ++window) {
+      auto& stamps = sets[set];
+      set = (set + 1) % kSets;
       if (!lay_out(stamps[warp_index()], tile, grid, grad, rois.rois, k, window)) k = kNoRoi;
-      prefetch<T, kWidth>(stamps[warp_index()], grad, tile.first_channel);
+      prefetch_bins<T, kWidth>(stamps[warp_index()], grad, tile.first_channel);
       more = __syncthreads_or(k != kNoRoi);
-#pragma unroll 1
-      for (const auto& stamp : stamps) apply(stamp, grad, channels, sums);
-      __syncthreads();
+      unsigned mine =
+          lanes_where(lane_index() < kWarps && stamps[lane_index()].bin_rows[warp_index()] != 0);
+      for (; mine != 0; mine &= mine - 1) apply(stamps[first_bit(mine)], grad, channels, sums);
+      if (kSets == 1) __syncthreads();
     }
   });
   const int y = tile.rows.begin + warp_index();

@@ -58,6 +58,8 @@ __global__ void __launch_bounds__(kWarps<T>* kWarpSize)
       const auto index = static_cast<unsigned>(lesser(listed + lane_index(), total - 1));
       const int row = rows.begin + index / columns.size();
       const int column = columns.begin + index % columns.size();
+      prefetch(grad.at<T>(k, tile.first_channel, row, column));
+      prefetch(argmax.at<int32_t>(k, tile.first_channel, row, column));
       __syncwarp();
       list[lane_index()] = {grad.offset(k, 0, row, column), argmax.offset(k, 0, row, column)};
       __syncwarp();

@@ -1,4 +1,4 @@
-// Constants that change the CUDA kernels' speed. Chosen on an H100, within the limits of sm_75.
+// Constants that change the CUDA kernels' speed. Measured on Hopper, within the limits of sm_75.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,8 @@ constexpr int kForwardTableBytes = 23 << 10;
 
 // Loads that a thread has in flight before it uses the first.
 constexpr int kForwardLoads = 4;
-constexpr int kAlignBackwardLoads = 4;
+constexpr int kAlignBackwardRows = 2;  // by
+constexpr int kAlignBackwardColumns = 4;
 constexpr int kPoolBackwardLoads = 8;
 
 // Blocks that must fit on a multiprocessor together, which caps a kernel's registers.
@@ -33,6 +34,8 @@ constexpr int kAlignBackwardResidentBlocks = 2;
 constexpr int kRankByCountingUpTo = 16384;
 // Boxes that NMS settles per pair of launches. A multiple of 1024.
 constexpr int kNmsPanel = 2048;
+// With no more than this many of 32 boxes in its group, a candidate skips to the exact test.
+constexpr int kNmsFewRivals = 4;
 // At most this many blocks share the kept boxes that a panel's candidates are tested against.
 constexpr int kNmsKeptSlices = 128;
 
