@@ -58,6 +58,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=_at_least(0, int), default=0, help="of the inputs (default: 0)")
     add("--threads", type=_at_least(1, int), help="CPU threads (default: PyTorch's)")
     add("--seconds", type=_at_least(0, float), default=0.5, help="to time a row (default: 0.5)")
+    add(
+        "--turn",
+        type=_at_least(0, float),
+        default=0.02,
+        help="seconds that a library repeats its call before the next one's turn (default: 0.02)",
+    )
     add("--min-repeats", type=_at_least(1, int), default=3, help="however slow (default: 3)")
 
     add = parser.add_argument_group("output").add_argument
@@ -118,7 +124,7 @@ def _measure(args: argparse.Namespace) -> Run:
     rows = [row for row in rows if args.all or row.runs_on(device)]
     if not rows:
         raise InputError(f"none of these rows has a target for {device}; --all runs them anyway")
-    settings = Settings(device, args.seed, args.seconds, args.min_repeats)
+    settings = Settings(device, args.seed, args.seconds, args.min_repeats, args.turn)
     return runner.run(rows, settings, args.threads)
 
 

@@ -24,22 +24,36 @@ class Memory(NamedTuple):
 
 
 def alternate(
-    calls: Mapping[str, Callable[[], object]], device: str, seconds: float, min_repeats: int
+    calls: Mapping[str, Callable[[], object]],
+    device: str,
+    seconds: float,
+    min_repeats: int,
+    turn_seconds: float = 0,
 ) -> dict[str, list[float]]:
-    """Return the wall times of the calls, taken in turn so that drift touches all alike."""
+    """Return the wall times of the calls, which take turns so that drift touches all alike.
+
+    A turn is one call, repeated until `turn_seconds` have passed. With single calls, each library
+    would start from the caches and the sleeping threads that the other one left.
+    """
     drain = torch.cuda.synchronize if device == "cuda" else torch.cpu.synchronize
+
+    def timed(call: Callable[[], object]) -> float:
+        drain()
+        start = time.perf_counter()
+        _result = call()  # freed off the clock, and before the next call needs the memory
+        drain()
+        return time.perf_counter() - start
+
     times: dict[str, list[float]] = {name: [] for name in calls}
     deadline = time.perf_counter() + seconds
-    repeats = 0
-    while repeats < min_repeats or time.perf_counter() < deadline:
+    turns = 0
+    while turns < min_repeats or time.perf_counter() < deadline:
         for name, call in calls.items():
-            drain()
-            start = time.perf_counter()
-            result = call()
-            drain()
-            times[name].append(time.perf_counter() - start)
-            del result  # off the clock, and before the next call needs the memory
-        repeats += 1
+            end_of_turn = time.perf_counter() + turn_seconds
+            times[name].append(timed(call))
+            while time.perf_counter() < end_of_turn:
+                times[name].append(timed(call))
+        turns += 1
     return times
 
 

@@ -67,6 +67,7 @@ class Settings:
     seed: int
     seconds_per_row: float
     min_repeats: int
+    seconds_per_turn: float
 
 
 @dataclass(frozen=True)

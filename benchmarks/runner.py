@@ -65,7 +65,11 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
         times = {}
         if calls:
             times = measure.alternate(
-                calls, settings.device, settings.seconds_per_row, settings.min_repeats
+                calls,
+                settings.device,
+                settings.seconds_per_row,
+                settings.min_repeats,
+                settings.seconds_per_turn,
             )
 
     measurements = {

@@ -79,7 +79,7 @@ def bench(tiny, monkeypatch):
 
     def run(*options, device="cpu"):
         stored = tiny.with_name("run.json")
-        quick = ["--seconds", "0", "--min-repeats", "2", "--device", device]
+        quick = ["--seconds", "0", "--turn", "0", "--min-repeats", "2", "--device", device]
         status = cli.main([str(tiny), "--json", str(stored), *quick, *options])
         return status, {row["name"]: row for row in json.loads(stored.read_text())["rows"]}
 
