@@ -107,8 +107,7 @@ class AlignAxis {
     return sampling_ratio > 0 ? lesser(dense, int64_t{2} * sampling_ratio * bins) : dense;
   }
 
-  // Where a bin's taps go in an array of most_taps, given its first. Bins can be placed in
-  // parallel.
+  // Where a bin's taps go in an array of most_taps, given its first, whatever the other bins do.
   OPS_INLINE int64_t place_of(int bin, int first_pixel) const {
     const int64_t most = most_taps(bins_, sampling_ratio_, size_);
     if (most == int64_t{2} * sampling_ratio_ * bins_) return int64_t{2} * sampling_ratio_ * bin;

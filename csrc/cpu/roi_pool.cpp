@@ -77,8 +77,9 @@ void solve(const RoiPoolForward& problem) {
   const Rois rois(problem);
   if (const Maps& argmax = problem.argmax; argmax.data) {
     prefer_huge_pages(argmax.data, argmax.elements() * int64_t{sizeof(int32_t)});
-    for (const int k : rois.rejected())
+    for (const int k : rois.rejected()) {
       std::fill_n(argmax.at<int32_t>(k), argmax.stride_n, kNoPixel);
+    }
   }
   run_forward<MaxPooler>(problem, rois);
 }

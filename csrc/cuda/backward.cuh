@@ -120,8 +120,9 @@ __device__ __forceinline__ void store_row(const Tile& tile, int y,
     const int c = lane_index() * kWidth;
 #pragma unroll
     for (int x = 0; x < kTileSide; ++x) {
-      if (c < depth && x < tile.columns.size())
+      if (c < depth && x < tile.columns.size()) {
         store(row + x * maps.stride_x + c, narrow_each<T>(sums[x]));
+      }
     }
     return;
   }
@@ -139,8 +140,9 @@ __device__ __forceinline__ void store_row(const Tile& tile, int y,
     for (int first = 0; first < kWarpSize; first += kWarpSize / kTileSide) {
       const int owner = first + lane_index() / kTileSide;
       const int c = owner * kWidth + i;
-      if (c < depth && x < tile.columns.size())
+      if (c < depth && x < tile.columns.size()) {
         row[c * maps.stride_c + x] = narrow<T>(buffer[owner][x]);
+      }
     }
     __syncwarp();
   }

@@ -60,8 +60,7 @@ using Word = std::conditional_t<
     kBytes == 2, uint16_t,
     std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>>;
 
-// Reads memory that no thread of this kernel writes. Gives zeros, and reads nothing, unless
-// `wanted`.
+// Reads memory that this kernel never writes. Unless `wanted`, reads nothing and gives zeros.
 template <int kWidth, typename T>
 __device__ __forceinline__ Vec<T, kWidth> load_if(bool wanted, const T* from) {
   using Bits = Word<sizeof(T) * kWidth>;
@@ -119,8 +118,9 @@ __device__ __forceinline__ void store(T* to, const Vec<T, kWidth>& values) {
   using Bits = Word<lesser(sizeof(T) * kWidth, 16)>;
   const auto words = bit_cast<Vec<Bits, sizeof(values) / sizeof(Bits)>>(values);
 #pragma unroll
-  for (int i = 0; i < sizeof(values) / sizeof(Bits); ++i)
+  for (int i = 0; i < sizeof(values) / sizeof(Bits); ++i) {
     reinterpret_cast<Bits*>(to)[i] = words.at[i];
+  }
 }
 
 template <typename T, int kWidth>

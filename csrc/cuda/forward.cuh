@@ -2,8 +2,7 @@
 //
 // A block takes one ROI. It works out the ROI's bins once, into a table, and then covers the output
 // tile by tile (see tiling.cuh). A thread fills a run of bins for 16 bytes of channels, so lanes
-// read whole cache lines. Large maps are bound by L2 bandwidth, and small ones by writing the
-// output.
+// read whole cache lines. Bound by reads from L2, and by instruction issue when bins are small.
 //
 // A `Pooler` is the op's own part:
 //   table_bytes(maps)                   the most that its table can need

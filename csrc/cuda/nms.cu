@@ -83,8 +83,9 @@ struct Rivals {
     for (; near != 0; near &= near - 1) {
       const int i = first_bit(near);
       const StoredBox<T> rival = boxes[i];
-      if (overlap.exceeded(rival.box, overlap.area(rival.box), candidate.box, area))
+      if (overlap.exceeded(rival.box, overlap.area(rival.box), candidate.box, area)) {
         found |= 1U << i;
+      }
     }
     return found;
   }
@@ -126,8 +127,7 @@ __global__ void __launch_bounds__(kTestThreads)
 }
 
 // The lanes that greedy NMS keeps, given the lower lanes that would drop each. After n rounds the
-// first n lanes are right, and the only fixed point is the greedy one. Two or three rounds are
-// usual.
+// first n lanes are right, and the only fixed point is the greedy one. A few rounds are usual.
 __device__ __forceinline__ unsigned settle_warp(bool alive, unsigned lower_droppers) {
   unsigned kept = lanes_where(alive);
   while (true) {
@@ -138,8 +138,7 @@ __device__ __forceinline__ unsigned settle_warp(bool alive, unsigned lower_dropp
 }
 
 // One block, a thread per candidate. Each warp settles itself against what the warps before it keep
-// so far, until none changes. After n rounds the first n warps are right, and a few rounds are
-// usual.
+// so far, until none changes. After n rounds the first n warps are right. A few are usual.
 template <typename T>
 __global__ void __launch_bounds__(kSettleThreads) settle_kernel(Suppression<T> nms, Span panel) {
   __shared__ unsigned kept_words[kPanelWords];

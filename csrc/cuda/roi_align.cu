@@ -95,8 +95,9 @@ struct Aligner {
                                            int x) const {
       Vec<T, kWidth> values[kLoads];
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i)
+      for (int i = 0; i < kLoads; ++i) {
         values[i] = map.read_if(rows[i].weight != 0, rows[i].pixel, x);
+      }
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) add_scaled(sum, rows[i].weight, values[i]);
     }

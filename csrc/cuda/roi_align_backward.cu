@@ -181,8 +181,9 @@ void solve(const RoiAlignBackward& problem, Context& context) {
   visit_floating(problem.dtype, [&](auto value) {
     using T = decltype(value);
     constexpr int kFullWidth = 16 / sizeof(Wide<T>);
-    if (holds_vectors<T>(grad, kFullWidth))
+    if (holds_vectors<T>(grad, kFullWidth)) {
       return gather<T, kFullWidth>(problem, rois, grad, context);
+    }
     gather<T, 1>(problem, rois, grad, context);
   });
 }

@@ -116,8 +116,9 @@ Pyramid transpose_features(const RoiProblem& problem, const DeviceRois& rois, Co
          rois);
   for (int level = 0; level < features.levels; ++level) {
     Maps& maps = features.maps[level];
-    if (coverage.flags[level])
+    if (coverage.flags[level]) {
       maps = transpose(maps, problem.dtype, coverage.flags[level], context);
+    }
   }
   return features;
 }

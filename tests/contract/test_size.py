@@ -39,7 +39,8 @@ def room(device, tmp_path_factory):
 def test_many_rois(device, op, layout):
     op = op.but(size=(1, 2))
     *maps, rois = tensors = op.inputs(device, layout=layout, channels=8, shape=(9, 12), count=20)
-    grad = op.upstream(tensors)
+    # ROIPool's sums of whole numbers are exact, however CUDA shares the ROIs among its warps.
+    grad = (op.upstream(tensors) * 8).round()
     output, *gradients = op.check(tensors, grad)
     repeats = MANY // len(rois)
     # Only the last ROIs get a gradient, and adding zeros changes no sum.

@@ -60,8 +60,9 @@ void align_forward(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<
           for (const Tap<T> y : row_taps) {
             const T* pixel = map.at(y.pixel, x.pixel) + c;
             OPS_UNROLL
-            for (int p = 0; p < P::kParts; ++p)
+            for (int p = 0; p < P::kParts; ++p) {
               column[p] += y.weight * load<V>(pixel + p * P::kLanes);
+            }
           }
           OPS_UNROLL
           for (int p = 0; p < P::kParts; ++p) sum[p] += x.weight * column[p];
