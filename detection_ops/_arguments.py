@@ -41,7 +41,8 @@ def integer(op: str, name: str, value: Any) -> Any:
             value = operator.index(value)
         except TypeError:
             raise wrong_type(op, name, "an integer", value) from None
-    if not -(2**63) <= value < 2**63:
+    # Dynamo passes symbols off as ints, and a comparison would constrain them.
+    if not torch.compiler.is_compiling() and not -(2**63) <= value < 2**63:
         raise ValueError(f"{op}: {name} must fit in 64 bits, got {value}")
     return value
 

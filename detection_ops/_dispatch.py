@@ -36,7 +36,12 @@ class Op:
         library.impl(name, self._with_autograd, "Autograd")
 
     def __call__(self, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or torch._C._get_tracing_state():
+        # Tracers must see the op itself, and under torch.func a wrapper can hide `requires_grad`.
+        if (
+            torch.compiler.is_compiling()
+            or torch._C._get_tracing_state()
+            or torch._C._are_functorch_transforms_active()
+        ):
             return self._overload(*arguments)
         return self._with_autograd(*arguments)
 
@@ -75,6 +80,14 @@ class _NoDerivative(torch.autograd.Function):
         )
 
     jvp = backward
+
+
+def boxes_to_save(boxes: list[Tensor], per_image: bool) -> list[Tensor]:
+    """Lists are copied, as torchvision's are by joining, so callers may then clip them in place.
+
+    Boxes that require grad stay in the graph, or a second derivative could silently miss them.
+    """
+    return [box.clone() if per_image and not box.requires_grad else box for box in boxes]
 
 
 def empty_maps(

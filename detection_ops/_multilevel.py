@@ -30,7 +30,7 @@ def multilevel_roi_align(
     """`roi_align` of each box on one level of a pyramid, in one call that never waits for the GPU.
 
     A box goes to level floor(canonical_level + log2(sqrt(area) / canonical_scale) + 1e-6), clamped
-    to the pyramid, where level k is the map with scale 2^-k.
+    to the pyramid. A first map of scale 2^-k is level k, and the others count on from there.
 
     Args:
         features: [N, C, H, W] maps with the same N and C, finest first.
@@ -47,7 +47,7 @@ def multilevel_roi_align(
     if not isinstance(spatial_scales, (list, tuple)):
         raise check.wrong_type(name, "spatial_scales", "a list of numbers", spatial_scales)
     dtypes = [level.dtype for level in maps]
-    # Under autocast, the layers that make a pyramid need not agree on a type.
+    # The kernels take one type. Widening, unlike a call for each type, still rounds only once.
     mixed = dtypes.count(dtypes[0]) < len(dtypes) and all(dtype in _FLOATS for dtype in dtypes)
     if mixed:
         common = torch.float64 if torch.float64 in dtypes else torch.float32

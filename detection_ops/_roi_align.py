@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from detection_ops import _arguments as check
 from detection_ops._arguments import Boxes, Size
-from detection_ops._dispatch import Op, empty_maps
+from detection_ops._dispatch import Op, boxes_to_save, empty_maps
 
 
 def roi_align(
@@ -112,6 +112,7 @@ def pool_pyramid(
 
 def _save_sampling(ctx: Any, sampling: Sequence[Any]) -> None:
     boxes, levels, *ctx.settings = sampling
+    boxes = boxes_to_save(boxes, per_image=ctx.settings[0])
     ctx.save_for_backward(levels, *boxes)
     ctx.save_for_forward(levels, *boxes)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from detection_ops import _arguments as check
 from detection_ops._arguments import Boxes, Size
-from detection_ops._dispatch import Op, empty_maps
+from detection_ops._dispatch import Op, boxes_to_save, empty_maps
 
 
 def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0) -> Tensor:
@@ -79,6 +79,7 @@ def _save_choices(
     ctx: Any, argmax: Tensor, boxes: list[Tensor], per_image: bool, scale: float
 ) -> None:
     ctx.per_image, ctx.scale = per_image, scale
+    boxes = boxes_to_save(boxes, per_image)
     ctx.save_for_backward(argmax, *boxes)
     ctx.save_for_forward(argmax, *boxes)
 

@@ -149,3 +149,36 @@ def test_activation_checkpointing(device, op):
     expected = op.results(tensors)[1:]
     output = checkpoint(op, *requiring_grad(maps), rois, use_reentrant=False)
     assert_same_bits(list(torch.autograd.grad(output, maps, op.upstream(tensors))), expected)
+
+
+@each_roi_op
+def test_a_list_of_boxes_may_be_changed_before_backward(device, op):
+    *maps, rois = op.inputs(device)
+    boxes = split_by_image(rois, 2)[0]
+    _, *expected = op.results([*maps, boxes])
+    output = op(*(feature.requires_grad_() for feature in maps), boxes)
+    boxes[0].mul_(2)
+    assert_same_bits(list(torch.autograd.grad(output, maps, op.upstream([*maps, boxes]))), expected)
+
+
+@each_roi_op
+def test_a_list_of_boxes_may_come_from_inference_mode(device, op):
+    *maps, rois = op.inputs(device)
+    boxes = split_by_image(rois, 2)[0]
+    with torch.inference_mode():
+        frozen = [box.clone() for box in boxes]
+    assert_same_bits(op.results([*maps, frozen]), op.results([*maps, boxes]))
+
+
+@each_roi_op
+def test_an_inner_torch_func_gradient_does_not_cut_the_graph(device, op):
+    *maps, rois = tensors = op.inputs(device)
+    grad = op.upstream(tensors)
+    _, *expected = op.results(tensors, grad)
+    maps = [feature.requires_grad_() for feature in maps]
+
+    def loss(weight):
+        return (op(*(feature * 1 for feature in maps), rois) * grad * weight).sum()
+
+    slope = torch.func.grad(loss)(torch.ones((), device=device))
+    assert_same_bits(list(torch.autograd.grad(slope, maps)), expected)

@@ -163,3 +163,13 @@ def test_an_exported_second_stage_can_be_saved_and_trained(device):
     expected = results_of(SecondStage(), tensors, 2)
     for each in (torch.export.load(saved), program.run_decompositions()):
         assert_equal(results_of(each.module(), tensors, 2), expected)
+
+
+def test_max_output_may_depend_on_the_data(device):
+    def confident(boxes, scores):
+        return ops.nms(boxes, scores, 0.5, max_output=(scores > 0.9).sum().item())
+
+    tensors = NMS.inputs(device)
+    compiled = torch.compile(confident, backend="aot_eager", fullgraph=True)
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        assert_equal(compiled(*tensors), confident(*tensors))

@@ -102,3 +102,18 @@ def test_multi_scale_roi_align(device, names, options):
     assert our_scales == their_scales
     # float64 rounding of coordinates below 640, times values below 10.
     torch.testing.assert_close(ours, theirs, rtol=0, atol=6400 * 2**-52, check_device=False)
+
+
+def test_the_pooler_serves_torchvisions_faster_rcnn(device):
+    torch.manual_seed(0)
+    detection = torchvision.models.detection
+    backbone = torch.nn.Conv2d(3, 8, 8, stride=8)
+    backbone.out_channels = 8
+    anchors = detection.anchor_utils.AnchorGenerator(((16, 32),), ((1.0,),))
+    model = detection.FasterRCNN(backbone, 3, 64, 64, rpn_anchor_generator=anchors)
+    model = model.eval().double().to(device)
+    images = [noise(3, 64, 64, dtype=torch.float64, device=device)]
+    expected = model(images)
+    model.roi_heads.box_roi_pool = ops.MultiScaleRoIAlign(["0"], 7, 2)
+    assert len(expected[0]["boxes"]) > 0
+    torch.testing.assert_close(model(images), expected)

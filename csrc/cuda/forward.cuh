@@ -24,6 +24,9 @@ struct BinRun {
   Span columns;
 };
 
+// With more shared memory than this, a kernel would have to opt in on each device.
+constexpr int kMostSharedBytes = 48 << 10;
+
 // Tables too large for shared memory, one for each block.
 struct SpilledTables {
   char* memory;
@@ -121,8 +124,9 @@ void run_forward(const RoiProblem& problem, const Pooler& pooler, Context& conte
     table_bytes = greater(table_bytes, pooler.table_bytes(features.maps[level]));
     transposing |= worth_transposing(features.maps[level], pooled);
   }
-  const bool spilling = table_bytes > tuning::kForwardTableBytes;
   bool across_channels = can_write_across_channels(pooled);
+  const int tile_bytes = across_channels && pooled.stride_c != 1 ? tuning::kForwardTileBytes : 0;
+  const bool spilling = tile_bytes + table_bytes > kMostSharedBytes;
   // Copies and spilled tables would not both fit the bound on scratch memory.
   transposing &= across_channels && !spilling;
 

@@ -15,10 +15,8 @@ constexpr int kForwardThreads = 256;
 constexpr int kForwardBlocks = 8192;
 // The most bins in a thread's run.
 constexpr int kForwardRun = 8;
-// Shared memory for turning results round to NCHW, and for an ROI's table of bins. With more than
-// 48 KiB together, a kernel would have to opt in on each device.
+// Shared memory for turning results round to NCHW.
 constexpr int kForwardTileBytes = 25 << 10;
-constexpr int kForwardTableBytes = 23 << 10;
 
 // Loads that a thread has in flight before it uses the first.
 constexpr int kForwardLoads = 4;
