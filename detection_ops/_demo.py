@@ -66,7 +66,7 @@ def run(
     grey = grey.to(device)
 
     matches = find_similar(grey, example, threshold)
-    if matches.seconds["total"] < 1:  # short enough that loading the kernels distorted it
+    if matches.windows < _MAX_WINDOWS:  # so little work that loading the kernels distorted its time
         matches = find_similar(grey, example, threshold)
 
     count = len(matches.boxes)
