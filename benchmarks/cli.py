@@ -22,6 +22,9 @@ from benchmarks.schema import InputError
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 _CHART_SUFFIXES = (".png", ".svg", ".pdf")
 
+# Long enough for several calls of a typical row.
+_TURN_SECONDS = {"cuda": 0.02, "cpu": 2.0}
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0, 1 if detection_ops failed on a row, or 2 for a wrong file or option."""
@@ -61,10 +64,10 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--turn",
         type=_at_least(0, float),
-        default=0.02,
-        help="seconds that a library repeats its call before the next one's turn (default: 0.02)",
+        metavar="SECONDS",
+        help="that a library repeats its call in one turn (default: 0.02 on CUDA, 2 on CPU)",
     )
-    add("--min-repeats", type=_at_least(1, int), default=3, help="however slow (default: 3)")
+    add("--min-repeats", type=_at_least(1, int), default=3, help="turns, however slow (default: 3)")
 
     add = parser.add_argument_group("output").add_argument
     add("--json", type=Path, metavar="PATH", help="store the results, hardware and versions")
@@ -124,7 +127,8 @@ def _measure(args: argparse.Namespace) -> Run:
     rows = [row for row in rows if args.all or row.runs_on(device)]
     if not rows:
         raise InputError(f"none of these rows has a target for {device}; --all runs them anyway")
-    settings = Settings(device, args.seed, args.seconds, args.min_repeats, args.turn)
+    turn = _TURN_SECONDS[device] if args.turn is None else args.turn
+    settings = Settings(device, args.seed, args.seconds, args.min_repeats, turn)
     return runner.run(rows, settings, args.threads)
 
 

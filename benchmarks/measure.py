@@ -33,7 +33,7 @@ def alternate(
     """Return the wall times of the calls, which take turns so that drift touches all alike.
 
     A turn is one call, repeated until `turn_seconds` have passed. With single calls, each library
-    would start from the caches and the sleeping threads that the other one left.
+    would start from the state that the other left: cold caches, sleeping threads, reclaimed pages.
     """
     drain = torch.cuda.synchronize if device == "cuda" else torch.cpu.synchronize
 
