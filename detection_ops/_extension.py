@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+from typing import NoReturn
 
 import torch
 
@@ -19,6 +20,19 @@ if _forced_path := os.environ.get("DETECTION_OPS_SIMD"):
 
 # Holds the Python side's registrations, which last as long as it does.
 library = torch.library.Library("detection_ops", "FRAGMENT")
+
+
+def _refuse_cuda(*_arguments: object) -> NoReturn:
+    raise RuntimeError(
+        "detection_ops was built without CUDA, but got a CUDA tensor. Install a CUDA toolkit, set "
+        "CUDA_HOME to it, and rebuild: FORCE_CUDA=1 python setup.py build develop"
+    )
+
+
+if not _C.has_cuda:
+    for _name in torch._C._dispatch_get_all_op_names():
+        if _name.startswith("detection_ops::"):
+            library.impl(_name, _refuse_cuda, "CUDA")
 
 
 def simd_path() -> str:

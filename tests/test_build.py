@@ -11,6 +11,7 @@ import torch
 from build_support import runner
 from build_support.host import BuildError, Host, Toolkit
 from build_support.plan import make_plan
+from detection_ops import _C
 
 HOST = Host(
     system="linux",
@@ -108,3 +109,19 @@ def test_a_changed_header_or_flag_rebuilds_only_what_it_affects(tmp_path, monkey
     Path("csrc/b.cpp").write_text("not C++")
     with pytest.raises(BuildError, match=r"(?s)-c csrc/b\.cpp.*error"):
         built()
+
+
+@pytest.mark.parametrize(
+    "name", ["nms", "roi_align", "roi_align_backward", "roi_pool", "roi_pool_backward"]
+)
+def test_every_op_answers_cuda_tensors_in_any_build(name):
+    assert torch._C._dispatch_has_kernel_for_dispatch_key(f"detection_ops::{name}", "CUDA")
+
+
+@pytest.mark.skipif(_C.has_cuda, reason="needs a CPU-only build")
+def test_a_cpu_only_build_says_how_to_rebuild():
+    # Sent to the CUDA kernel by hand, which needs no GPU.
+    cuda = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+    arguments = torch.zeros(1, 4), torch.zeros(1), None, 0.5, None, 0
+    with pytest.raises(RuntimeError, match=r"without CUDA.*FORCE_CUDA=1"):
+        torch.ops.detection_ops.nms.default.redispatch(cuda, *arguments)

@@ -20,7 +20,7 @@ constexpr int kForwardTileBytes = 25 << 10;
 
 // Loads that a thread has in flight before it uses the first.
 constexpr int kForwardLoads = 4;
-constexpr int kAlignBackwardRows = 2;  // by
+constexpr int kAlignBackwardRows = 2;  // times the columns
 constexpr int kAlignBackwardColumns = 4;
 constexpr int kPoolBackwardLoads = 8;
 
