@@ -95,7 +95,7 @@ class MultiScaleRoIAlign(nn.Module):
         self, x: Mapping[str, Tensor], boxes: Boxes, image_shapes: Sequence[tuple[int, int]]
     ) -> Tensor:
         """Pools `boxes`, which are in the pixels of images whose (height, width) are given."""
-        if not isinstance(x, (dict, Mapping)):
+        if not isinstance(x, (dict, Mapping)):  # dict first, as the abstract check is slow
             raise check.wrong_type("MultiScaleRoIAlign", "x", "a dict of tensors", x)
         features = [maps for key, maps in x.items() if key in self.featmap_names]
         if not features:

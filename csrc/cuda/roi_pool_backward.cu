@@ -2,7 +2,7 @@
 //
 // Lanes take a channel each. A warp walks the bins of its own ROIs that meet the tile, and adds
 // each to its own copy of the tile in shared memory, in which a lane has a bank to itself. The
-// copies are then added in a fixed order. Bound by reading the gradient and the argmax.
+// copies are then added in a fixed order. Bound by latency, as the copies leave room for few warps.
 #include "cuda/backward.cuh"
 #include "cuda/transpose.cuh"
 
