@@ -10,6 +10,7 @@ from detection_ops._extension import simd_path
 from detection_ops._multiclass_nms import Detections, multiclass_nms
 from detection_ops._multilevel import MultiScaleRoIAlign, multilevel_roi_align
 from detection_ops._nms import batched_nms, nms
+from detection_ops._paste_masks import paste_masks
 from detection_ops._roi_align import RoIAlign, roi_align
 from detection_ops._roi_pool import RoIPool, roi_pool
 from detection_ops._soft_nms import soft_nms
@@ -29,6 +30,7 @@ __all__ = [
     "multiclass_nms",
     "multilevel_roi_align",
     "nms",
+    "paste_masks",
     "roi_align",
     "roi_pool",
     "simd_path",

@@ -91,13 +91,13 @@ def boxes(op: str, value: Any) -> tuple[list[Tensor], bool]:
     return tensors(op, "boxes", value), True
 
 
-def output_size(op: str, value: Any) -> tuple[int, int]:
+def output_size(op: str, value: Any, name: str = "output_size") -> tuple[int, int]:
     if not isinstance(value, (list, tuple)) and getattr(value, "ndim", 0) != 1:
-        side = integer(op, "output_size", value)
+        side = integer(op, name, value)
         return side, side
     if len(value) != 2:
-        raise ValueError(f"{op}: output_size must be an int or (height, width), got {value}")
-    return integer(op, "output_size", value[0]), integer(op, "output_size", value[1])
+        raise ValueError(f"{op}: {name} must be an int or (height, width), got {value}")
+    return integer(op, name, value[0]), integer(op, name, value[1])
 
 
 def is_channels_last(maps: Tensor) -> bool:

@@ -14,6 +14,7 @@ ARGUMENT_COUNTS = {
     "box_iou": 2,
     "multiclass_nms": 10,
     "nms": 7,
+    "paste_masks": 5,
     "roi_align": 12,
     "roi_align_backward": 13,
     "roi_pool": 8,

@@ -142,6 +142,7 @@ def test_torch_ops(device, name, argument, fault):
         "nms": {"boxes": {"none": None}, "scores": {"none": None}},
         "soft_nms": {"boxes": {"none": None}, "scores": {"none": None}},
         "multiclass_nms": {"boxes": {"none": None}, "scores": {"none": None}},
+        "paste_masks": {"masks": {"none": None}, "boxes": {"none": None}},
         "box_iou": {"boxes1": {"none": None}, "boxes2": {"none": None}},
         "roi_align": {"features": {"none": last(lambda _: None)}, "boxes": {"none": [None]}},
         "roi_align_backward": {"grad": {"none": None}, "boxes": {"none": [None]}},

@@ -11,11 +11,11 @@ from detection_ops import layers
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import NHWC, clustered_boxes, each_layout, noise, split_by_image
 from tests.support.operators import (
-    BOX_OPS,
     MULTICLASS_NMS,
     MULTILEVEL,
     NMS,
     ROI_ALIGN,
+    BoxOp,
     each_fixed_shape_box_op,
     each_op,
     each_roi_op,
@@ -115,7 +115,7 @@ def test_compiled_under_autocast_with_a_list_of_boxes(device, op):
 @each_op
 def test_one_dynamic_graph_serves_every_size(device, op):
     def inputs(images, shape, count):
-        if op in BOX_OPS:
+        if isinstance(op, BoxOp):
             return op.inputs(device, count=count)
         return op.inputs(device, images=images, channels=9, shape=shape, count=count)
 

@@ -8,7 +8,7 @@
 namespace detection_ops {
 
 // Integer boxes are compared in float64, where areas below 2^53 are exact.
-inline bool needs_float64(DType dtype) {
+OPS_INLINE bool needs_float64(DType dtype) {
   return dtype == DType::kFloat64 || !is_floating(dtype);
 }
 

@@ -13,5 +13,6 @@ int solve(const Nms& problem);
 int solve(const SoftNms& problem);
 void solve(const MulticlassNms& problem);
 void solve(const BoxIou& problem);
+void solve(const PasteMasks& problem);
 
 }  // namespace detection_ops::cpu

@@ -46,6 +46,8 @@ constexpr int64_t kThreadsFromScores = int64_t{1} << 15;
 // A task of box_iou takes at most this many columns, which stay in L1, and about this many pairs.
 constexpr int kIouColumns = 1024;
 constexpr int kIouPairsPerTask = 1 << 16;
+// A task of paste_masks writes about this many pixels.
+constexpr int kPastePixelsPerTask = 1 << 19;
 
 // Allocations from this size up ask for huge pages.
 constexpr int64_t kHugePagesFrom = int64_t{4} << 20;

@@ -31,5 +31,6 @@ int solve(const Nms& problem, Context& context);
 int solve(const SoftNms& problem, Context& context);
 void solve(const MulticlassNms& problem, Context& context);
 void solve(const BoxIou& problem, Context& context);
+void solve(const PasteMasks& problem, Context& context);
 
 }  // namespace detection_ops::cuda

@@ -51,5 +51,7 @@ constexpr int kShortlist = 32768;
 constexpr int kSoftNmsGroupThreads = 256;
 // Values that a thread of box_iou writes.
 constexpr int kIouRowsPerThread = 32;
+// A block of paste_masks writes about this many bytes. Not tuned.
+constexpr int kPasteBytesPerBlock = 16 << 10;
 
 }  // namespace detection_ops::cuda::tuning

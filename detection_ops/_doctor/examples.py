@@ -44,6 +44,7 @@ EXAMPLES: dict[str, tuple[Callable[[Inputs], Tensor], list[float]]] = {
     "multiclass_nms": (lambda x: _detect(x.boxes, x.scores).scores, [0.9, 0.7]),
     "soft_nms": (lambda x: ops.soft_nms(x.boxes, x.scores, method="linear")[1], [0.9, 0.7, 0.2]),
     "box_iou": (lambda x: ops.box_iou(x.boxes[:1], x.boxes), [1, 0.75, 0]),
+    "paste_masks": (lambda x: ops.paste_masks(x.image, x.rois[:, 1:], 2), [0.25, 0.5, 0.75, 1]),
 }
 
 

@@ -9,9 +9,12 @@ from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import each_layout, random_groups
 from tests.support.modes import on_gpu_wait
 from tests.support.operators import (
+    BOX_IOU,
+    BOX_OPS,
+    MULTICLASS_NMS,
     MULTILEVEL,
-    each_box_op,
-    each_fixed_shape_box_op,
+    PASTE_MASKS,
+    each_of,
     each_op,
     each_roi_op,
     each_variable_length_op,
@@ -65,7 +68,7 @@ def test_roi_ops_on_a_side_stream(op, count, layout):
     assert_same_bits(late_on_a_side_stream(run, tensors), run(tensors))
 
 
-@each_box_op
+@each_of(*BOX_OPS, PASTE_MASKS)
 @pytest.mark.parametrize("count", [300, 5000, 17_000])
 def test_box_ops_on_a_side_stream(op, count):
     tensors = op.inputs("cuda", count=count)
@@ -90,7 +93,7 @@ def test_roi_ops_in_a_graph(op, as_list, count, layout):
         assert_same_bits(results, op.results([*maps, boxes], grad))
 
 
-@each_fixed_shape_box_op
+@each_of(MULTICLASS_NMS, BOX_IOU, PASTE_MASKS)
 @pytest.mark.parametrize("count", [300, 9000])
 def test_box_ops_in_a_graph(op, count):
     tensors = op.inputs("cuda", count=count)

@@ -6,6 +6,7 @@ PyTorch's autograd differentiates them.
 
 from tests.reference.detection import multiclass_nms
 from tests.reference.iou import box_iou
+from tests.reference.paste import paste_masks
 from tests.reference.pyramid import default_levels, multilevel_roi_align
 from tests.reference.roi import roi_align, roi_pool, roi_pool_argmax
 from tests.reference.suppression import batched_nms, nms, soft_nms
@@ -17,6 +18,7 @@ __all__ = [
     "multiclass_nms",
     "multilevel_roi_align",
     "nms",
+    "paste_masks",
     "roi_align",
     "roi_pool",
     "roi_pool_argmax",

@@ -206,6 +206,23 @@ class BoxIouOp(BoxOp):
         assert_within(iou, exact, 24 * roundoff(iou.dtype) * exact, "IoU")
 
 
+class PasteOp(BoxOp):
+    """Its tensors are the masks and their boxes."""
+
+    def inputs(self, device, dtype=torch.float32, *, count=30, cells=(7, 6), seed=0):
+        masks = noise(count, 1, *cells, seed=seed).sigmoid().to(device, dtype)
+        boxes = random_rois(count, 1, self.options["image_size"], seed)[:, 1:]
+        return [masks, boxes.contiguous().to(device)]
+
+    def compare(self, tensors, results, expected):
+        (images,), (exact,), masks = results, expected, tensors[0]
+        assert images.dtype == masks.dtype
+        # Cells are from 0 to 1. A position among them has three roundings, on each of two axes.
+        unit = roundoff(torch.promote_types(masks.dtype, torch.float32))
+        before = unit * (3 * (sum(masks.shape[-2:]) + 4) + 8)
+        assert_within(images, exact, before + roundoff(masks.dtype) * (exact + before), "pixels")
+
+
 ROI_ALIGN = RoiOp("roi_align", options={"sampling_ratio": -1, "aligned": True})
 ROI_POOL = RoiOp("roi_pool")
 # Its levels change at sides 16 and 32, so the default ROIs use all three.
@@ -221,6 +238,7 @@ MULTICLASS_NMS = MulticlassOp(
     "multiclass_nms", {"score_threshold": 0.05, "iou_threshold": 0.5, "max_detections": 400}
 )
 BOX_IOU = BoxIouOp("box_iou")
+PASTE_MASKS = PasteOp("paste_masks", {"image_size": (19, 23)})
 BOX_OPS = NMS, BATCHED_NMS, SOFT_NMS, MULTICLASS_NMS, BOX_IOU
 
 
@@ -234,5 +252,5 @@ each_nms_op = each_of(NMS, BATCHED_NMS)
 each_variable_length_op = each_of(NMS, BATCHED_NMS, SOFT_NMS)
 each_fixed_shape_box_op = each_of(MULTICLASS_NMS, BOX_IOU)
 each_box_op = each_of(*BOX_OPS)
-each_op = each_of(ROI_ALIGN, ROI_POOL, MULTILEVEL, *BOX_OPS)
+each_op = each_of(ROI_ALIGN, ROI_POOL, MULTILEVEL, *BOX_OPS, PASTE_MASKS)
 each_metric = pytest.mark.parametrize("metric", ["iou", "ios", "diou"])

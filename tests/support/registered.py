@@ -3,12 +3,20 @@
 import torch
 
 from tests.support.inputs import NCHW, NHWC, split_by_image
-from tests.support.operators import BATCHED_NMS, BOX_IOU, MULTICLASS_NMS, MULTILEVEL, ROI_POOL
+from tests.support.operators import (
+    BATCHED_NMS,
+    BOX_IOU,
+    MULTICLASS_NMS,
+    MULTILEVEL,
+    PASTE_MASKS,
+    ROI_POOL,
+)
 
 NAMES = [
     "box_iou",
     "multiclass_nms",
     "nms",
+    "paste_masks",
     "roi_align",
     "roi_align_backward",
     "roi_pool",
@@ -25,6 +33,9 @@ def valid_arguments(name, device, dtype=torch.float32, layout=NCHW, per_image=Fa
     """The ROI ops get 6 ROIs in 2 images of 5 channels, and 3 x 4 bins."""
     if name == "box_iou":
         return dict(zip(["boxes1", "boxes2"], BOX_IOU.inputs(device, dtype, count=30), strict=True))
+    if name == "paste_masks":
+        masks, boxes = PASTE_MASKS.inputs(device, dtype, count=6)
+        return {"masks": masks, "boxes": boxes, "height": 19, "width": 23, "threshold": None}
     if name == "multiclass_nms":
         boxes, scores = MULTICLASS_NMS.inputs(device, dtype, count=30)
         choices = {"class_agnostic": False, "multi_label": True, "box_format": 0, "metric": 0}
