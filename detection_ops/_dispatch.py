@@ -11,7 +11,16 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._C import (
+    _any_requires_grad,
+    _are_functorch_transforms_active,
+    _AutoDispatchBelowAutograd,
+    _dispatch_call_boxed,
+    _get_tracing_state,
+    _has_torch_function,
+)
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from detection_ops._extension import library
 
@@ -37,6 +46,7 @@ class Op:
         refusal: str = _NOT_BY_BOXES,
     ) -> None:
         self._overload = getattr(torch.ops.detection_ops, name).default
+        self._handle = self._overload._handle
         self._differentiate = differentiate
         self._inputs = inputs
         self._refusal = refusal
@@ -44,31 +54,32 @@ class Op:
 
     def __call__(self, *arguments: Any) -> Any:
         # Tracers must see the op itself, and under torch.func a wrapper can hide `requires_grad`.
-        if (
-            torch.compiler.is_compiling()
-            or torch._C._get_tracing_state()
-            or torch._C._are_functorch_transforms_active()
-        ):
+        if is_compiling() or _get_tracing_state() or _are_functorch_transforms_active():
             return self._overload(*arguments)
-        return self._with_autograd(*arguments)
+        values, others = self._inputs(*arguments)
+        tensors = (*values, *others)
+        if _tracked(tensors) or _has_torch_function(tensors):
+            return self._with_autograd(*arguments)
+        # torch.ops would ask every argument, numbers included, for `__torch_function__`.
+        with _AutoDispatchBelowAutograd():
+            return _dispatch_call_boxed(self._handle, *arguments)
 
     def without_autograd(self, *arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
+        with _AutoDispatchBelowAutograd():
             return self._overload(*arguments)
 
     def _with_autograd(self, *arguments: Any) -> Any:
-        if torch.is_grad_enabled() or forward_ad._current_level >= 0:
-            values, others = self._inputs(*arguments)
-            if _tracked(*values, *others):
-                stand_in = (
-                    _NoDerivative.apply(self._refusal, *others) if _tracked(*others) else None
-                )
-                return self._differentiate(arguments, stand_in, *values)
+        values, others = self._inputs(*arguments)
+        if _tracked(others):
+            stand_in = _NoDerivative.apply(self._refusal, *others)
+            return self._differentiate(arguments, stand_in, *values)
+        if _tracked(values):
+            return self._differentiate(arguments, None, *values)
         return self.without_autograd(*arguments)
 
 
-def _tracked(*tensors: Tensor) -> bool:
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
+def _tracked(tensors: Sequence[Tensor]) -> bool:
+    if torch.is_grad_enabled() and _any_requires_grad(*tensors):
         return True
     return forward_ad._current_level >= 0 and any(
         forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors

@@ -90,9 +90,11 @@ def pool_pyramid(
 ) -> Tensor:
     """The one call behind every form of ROIAlign. `name` is the caller's, for error messages."""
     box_list, per_image = check.boxes(name, boxes)
+    height, width = check.output_size(name, output_size)
     pooled: Tensor = _forward(
         features,
-        *check.output_size(name, output_size),
+        height,
+        width,
         not contiguous and check.is_channels_last(features[0]),
         box_list,
         levels,
