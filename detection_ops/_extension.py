@@ -3,7 +3,7 @@
 import sys
 from typing import NoReturn
 
-from detection_ops._loader import load_extension
+from detection_ops._loader import ARGUMENT_COUNTS, load_extension
 
 try:
     _C = load_extension()
@@ -29,9 +29,8 @@ def _refuse_cuda(*_arguments: object) -> NoReturn:
 
 
 if not _C.has_cuda:
-    for _name in torch._C._dispatch_get_all_op_names():
-        if _name.startswith("detection_ops::"):
-            library.impl(_name, _refuse_cuda, "CUDA")
+    for _name in ARGUMENT_COUNTS:
+        library.impl(_name, _refuse_cuda, "CUDA")
 
 
 def simd_path() -> str:
