@@ -23,3 +23,8 @@ def corners(boxes: Tensor, box_format: str) -> Tensor:
     if box_format == "xywh":
         return torch.cat([place, place + size], -1)
     return torch.cat([place - size / 2, place + size / 2], -1)
+
+
+def area(boxes: Tensor) -> Tensor:
+    """Of xyxy boxes."""
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])

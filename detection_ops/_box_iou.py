@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from detection_ops import _arguments as check
-from detection_ops._box_formats import FORMATS, corners, widened
+from detection_ops._box_formats import FORMATS, area, corners, widened
 from detection_ops._dispatch import Op
 
 
@@ -83,7 +83,7 @@ class _Slopes:
         meet = (width > 0) & (height > 0) & rows_proper & columns_proper
         width, height = width * meet, height * meet
         intersection = width * height
-        areas = _area(rows) + _area(columns)
+        areas = area(rows) + area(columns)
         union = areas - intersection
 
         # The IoU falls by this much for each unit of either box's area.
@@ -104,14 +104,10 @@ class _Slopes:
 def _proper(boxes: Tensor) -> tuple[Tensor, Tensor]:
     """The boxes, and which can overlap at all. A unit square stands in for the others."""
     boxes = widened(boxes)
-    area = _area(boxes)
-    proper = (boxes[..., 2:] > boxes[..., :2]).all(-1) & (area > 0) & area.isfinite()
+    size = area(boxes)
+    proper = (boxes[..., 2:] > boxes[..., :2]).all(-1) & (size > 0) & size.isfinite()
     unit = torch.arange(4, device=boxes.device) // 2
     return boxes.where(proper[..., None], unit), proper
-
-
-def _area(boxes: Tensor) -> Tensor:
-    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
 def _area_slopes(boxes: Tensor) -> Tensor:
@@ -131,27 +127,29 @@ class _BoxIou(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         slopes = _Slopes(*ctx.saved_tensors)
-        others = (-1, -2)  # the axis that each side sums over
+        # Each side that is wanted, with the axis that it sums over.
+        axes = {side: -1 - side for side in (0, 1) if ctx.needs_input_grad[2 + side]}
         edges = [
-            [(grad * part).sum(axis) for part, axis in zip(slopes.by_edge(i), others, strict=True)]
-            for i in range(4)
+            {side: (grad * parts[side]).sum(axis) for side, axis in axes.items()}
+            for parts in map(slopes.by_edge, range(4))
         ]
         by_area = grad * slopes.by_area
-        gradients = (
-            torch.stack([edge[side] for edge in edges], -1)
+        gradients = {
+            side: torch.stack([edge[side] for edge in edges], -1)
             - by_area.sum(axis)[..., None] * slopes.area_slopes[side].squeeze(axis - 1)
-            for side, axis in enumerate(others)
-        )
-        return None, None, *gradients
+            for side, axis in axes.items()
+        }
+        return None, None, gradients.get(0), gradients.get(1)
 
     @staticmethod
     def jvp(ctx: Any, _arguments: None, _stand_in: None, first: Tensor, second: Tensor) -> Tensor:
         slopes = _Slopes(*ctx.saved_tensors)
-        change = torch.zeros_like(slopes.by_area)
-        for side, tangent in enumerate((first.unsqueeze(-2), second.unsqueeze(-3))):
-            change = change - slopes.by_area * (slopes.area_slopes[side] * tangent).sum(-1)
-            for i in range(4):
-                change = change + slopes.by_edge(i)[side] * tangent[..., i]
+        first, second = first.unsqueeze(-2), second.unsqueeze(-3)
+        of_first, of_second = slopes.area_slopes
+        change = -slopes.by_area * ((of_first * first).sum(-1) + (of_second * second).sum(-1))
+        for corner in range(4):
+            of_first, of_second = slopes.by_edge(corner)
+            change = change + of_first * first[..., corner] + of_second * second[..., corner]
         return change.to(_result_type(*ctx.saved_tensors))
 
 

@@ -101,6 +101,16 @@ def test_gradients_are_torchvisions(device, on_a_grid):
     torch.testing.assert_close(gradients(ops.box_iou, sets), expected, rtol=1e-12, atol=1e-14)
 
 
+@pytest.mark.parametrize("side", [0, 1])
+def test_the_gradient_of_one_side_alone(device, side):
+    sets = two_sets(device, 60, 50, torch.float64)
+
+    def of_one_side(boxes):
+        return ops.box_iou(*(boxes if i == side else sets[i] for i in range(2)))
+
+    assert_equal(gradients(of_one_side, [sets[side]])[0], gradients(ops.box_iou, sets)[side])
+
+
 @each_dtype(dtypes=[torch.float16, torch.bfloat16, torch.float32])
 def test_gradients_have_the_boxes_type(device, dtype):
     sets = two_sets(device, 60, 50, dtype)
