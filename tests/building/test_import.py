@@ -74,3 +74,10 @@ def test_a_cpu_only_build_says_how_to_rebuild(name):
     arguments = valid_arguments(name, "cpu")
     with pytest.raises(RuntimeError, match=r"without CUDA.*FORCE_CUDA=1"):
         registered(name).redispatch(cuda, **arguments)
+
+
+def test_it_imports_no_optional_package(package):
+    listing = "import detection_ops, sys; print(*sys.modules)"
+    imported = set(python(package, "-c", listing).stdout.split())
+    assert "detection_ops" in imported
+    assert not imported & {"onnx", "onnxscript", "torch._dynamo", "torchvision"}

@@ -1,0 +1,45 @@
+"""Makes `torch.onnx.export` write our ops as standard ONNX operators.
+
+The exporter functionalizes every graph before it translates it, however the graph was captured.
+There, each op gives way to a function of the same arguments, which is written in PyTorch's
+operations and a few ONNX nodes. So callers register nothing, and eager calls pay nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+from detection_ops._extension import library
+from detection_ops._onnx import boxes, rois
+
+_LOWERINGS: dict[str, Callable[..., Any]] = {
+    "box_iou": boxes.box_iou,
+    "multiclass_nms": boxes.multiclass_nms,
+    "nms": boxes.nms,
+    "roi_align": rois.roi_align,
+    "roi_pool": rois.roi_pool,
+    "soft_nms": boxes.soft_nms,
+}
+
+
+def _functionalize(
+    lowering: Callable[..., Any], mode: Any, op: Any, types: Any, arguments: Any, keywords: Any
+) -> Any:
+    if not torch.onnx.is_in_onnx_export():
+        return mode.__torch_dispatch__(op, types, arguments, keywords)
+    with mode:
+        return lowering(*arguments, **keywords)
+
+
+for _name, _lowering in _LOWERINGS.items():
+    torch.library.register_torch_dispatch(
+        f"detection_ops::{_name}",
+        FunctionalTensorMode,
+        functools.partial(_functionalize, _lowering),
+        lib=library,
+    )

@@ -1,0 +1,1 @@
+"""The ops under each tool that captures, transforms or distributes a model."""

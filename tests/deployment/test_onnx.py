@@ -1,0 +1,262 @@
+"""Exported models hold only standard operators, and ONNX Runtime gives the reference's results."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.export import Dim
+
+import detection_ops as ops
+from detection_ops import layers
+from tests import reference
+from tests.support.checks import assert_equal
+from tests.support.inputs import NHWC, floats, noise, ramp, split_by_image
+from tests.support.models import Calling, Detector, SecondStage
+from tests.support.operators import (
+    BATCHED_NMS,
+    BOX_IOU,
+    MULTICLASS_NMS,
+    MULTILEVEL,
+    NMS,
+    PASTE_MASKS,
+    ROI_ALIGN,
+    ROI_POOL,
+    SOFT_NMS,
+)
+from tests.support.strategies import boxes_scores_and_groups, coordinates
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+pytest.importorskip("onnxscript")
+
+pytestmark = pytest.mark.compile
+
+
+def in_runtime(model, arguments=(), **options):
+    """Export `model`, and return a function from its input tensors to a list of its outputs."""
+    if isinstance(model, torch.nn.Module):
+        model.eval()
+    proto = torch.onnx.export(model, tuple(arguments), verbose=False, **options).model_proto
+    onnx.checker.check_model(proto, full_check=True)
+    assert {node.domain for node in proto.graph.node} == {""}
+    assert not proto.functions
+    session = onnxruntime.InferenceSession(
+        proto.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+
+    def run(*tensors):
+        arrays = (tensor.detach().cpu().contiguous().numpy() for tensor in tensors)
+        feed = dict(zip((each.name for each in session.get_inputs()), arrays, strict=True))
+        return [torch.from_numpy(array) for array in session.run(None, feed)]
+
+    return run
+
+
+def of_any_size(function, tensors):
+    """`in_runtime` for a function, with every axis free but those that hold a box's numbers."""
+    shapes = [
+        {
+            axis: Dim.DYNAMIC
+            for axis, size in enumerate(tensor.shape)
+            if not (axis == tensor.dim() - 1 and size in (4, 5))
+        }
+        for tensor in tensors
+    ]
+    return in_runtime(Calling(function), [tensors], dynamic_shapes=[shapes])
+
+
+def assert_pools_alike(actual, expected):
+    """RoiAlign places its samples in float32: to a few roundings of 64 pixels, on slopes of 8."""
+    torch.testing.assert_close(
+        actual.double(), expected.cpu().double(), rtol=0, atol=64 * 8 * 2**-23, equal_nan=True
+    )
+
+
+ODD_ROIS = floats(
+    [
+        [-1, 2, 2, 9, 9],
+        [-1, math.nan, 2, 9, 9],
+        [0, math.nan, 2, 9, 9],
+        [1, 2, 2, math.inf, 9],
+        [7, 2, 2, 9, 9],
+        [-2, 2, 2, 9, 9],
+        [1.5, 2, 2, 9, 9],
+        [0, 30, 2, 4, 9],
+        [0, 30, 30, 4, 4],
+        [0, 5, 5, 5, 5],
+        [0, -90, -90, -50, -50],
+        [1, -300, -300, 300, 300],
+    ]
+)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [ROI_ALIGN, ROI_ALIGN.but(aligned=False, sampling_ratio=2, scales=(0.3,)), MULTILEVEL],
+    ids=["aligned", "unaligned", "multilevel"],
+)
+def test_roi_align(op):
+    run = of_any_size(op, op.inputs("cpu"))
+    *maps, rois = op.inputs("cpu", images=3, channels=2, shape=(30, 17), count=200, seed=1)
+    for boxes in (rois, rois[:1], rois[:0], ODD_ROIS):
+        assert_pools_alike(run(*maps, boxes)[0], op(*maps, boxes, library=reference))
+
+
+def test_a_list_of_boxes_with_chosen_levels():
+    def pool(*tensors):
+        *maps, first, second, levels = tensors
+        return MULTILEVEL.but(levels=levels)(*maps, [first, second])
+
+    *maps, rois = MULTILEVEL.inputs("cpu")
+    (first, second), levels = split_by_image(rois, 2)[0], torch.arange(len(rois)) % 3
+    run = of_any_size(pool, [*maps, first, second, levels])
+    for tensors in ([first, second, levels], [first[:0], second, levels[: len(second)] * 0]):
+        assert_pools_alike(run(*maps, *tensors)[0], pool(*maps, *tensors))
+    assert run(*maps, first, second, levels + 3)[0].isnan().all()
+
+
+def test_boxes_at_a_level_boundary_go_where_the_kernels_send_them():
+    maps = [torch.full_like(x, i) for i, x in enumerate(MULTILEVEL.inputs("cpu")[:-1])]
+    sides = torch.cat([side * (1 + 2**-23 * torch.arange(-12, 4)) for side in (16, 32)])
+    rois = sides[:, None] * floats([0, 0, 0, 1, 1])
+    levels = in_runtime(Calling(MULTILEVEL), [[*maps, rois]])(*maps, rois)[0].round()
+    assert levels.unique().tolist() == [0, 1, 2]
+    assert_equal(levels, MULTILEVEL(*maps, rois).round())
+
+
+def test_roi_pool_is_exact():
+    op = ROI_POOL.but(size=(7, 3), scales=(0.3,))
+    run = of_any_size(op, op.inputs("cpu"))
+    maps, rois = op.inputs("cpu", images=3, channels=2, shape=(70, 17), count=200, seed=1)
+    # In floats, the last of 7 bins over 57 pixels ends a pixel late.
+    tall = floats([[0, 0, 0, 10, 56 / 0.3]])
+    for tensors in ([maps, rois], [maps, ODD_ROIS], [ramp(70, 9), tall]):
+        assert_equal(run(*tensors)[0], op(*tensors, library=reference).float())
+    assert run(maps, rois[:0])[0].shape == (0, 2, 7, 3)
+
+    @settings(max_examples=30)
+    @given(st.lists(st.tuples(st.integers(-1, 2), *[coordinates(-9, 70)] * 4), min_size=1))
+    def check(rows):
+        assert_equal(run(maps, floats(rows))[0], op(maps, floats(rows), library=reference).float())
+
+    check()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=["float16", "float64"])
+def test_roi_align_of_other_types(dtype):
+    op = ROI_ALIGN.but(scales=(0.3,))
+    tensors = op.inputs("cpu", dtype, NHWC)
+    torch.testing.assert_close(in_runtime(Calling(op), [tensors])(*tensors)[0], op(*tensors))
+
+
+@pytest.mark.parametrize(
+    "op",
+    [NMS, NMS.but(offset=1, max_output=4), BATCHED_NMS, BATCHED_NMS.but(max_output=9)],
+    ids=["nms", "offset", "batched_nms", "max_output"],
+)
+def test_nms_keeps_the_same_boxes(op):
+    run = of_any_size(op, op.inputs("cpu"))
+    for count in (0, 1, 1000):
+        tensors = op.inputs("cpu", count=count, seed=1)
+        assert_equal(run(*tensors), op.results(tensors, reference))
+
+    @given(boxes_scores_and_groups())
+    def check(drawn):
+        tensors = [drawn[0].float(), drawn[1].float(), drawn[2] * 2**60][: len(op.inputs("cpu"))]
+        assert_equal(run(*tensors), op.results(tensors, reference))
+
+    check()
+
+
+def test_half_precision_boxes_with_ids_that_are_floats():
+    boxes, scores, groups = BATCHED_NMS.inputs("cpu", torch.float16)
+    tensors = [boxes, scores, floats([math.nan, 0.0, 0.5])[groups]]
+    assert_equal(in_runtime(Calling(BATCHED_NMS), [tensors])(*tensors)[0], BATCHED_NMS(*tensors))
+
+
+@pytest.mark.parametrize(
+    ("per_class", "options"),
+    [
+        (False, {}),
+        (False, {"class_agnostic": True, "box_format": "cxcywh", "pre_nms_top_k": 150}),
+        (True, {"multi_label": False, "box_format": "xywh", "max_detections": 30}),
+        (True, {"class_agnostic": True, "score_threshold": -math.inf, "iou_threshold": 2.0}),
+    ],
+)
+def test_multiclass_nms_gives_the_same_detections(per_class, options):
+    op = MULTICLASS_NMS.but(**options)
+
+    def inputs(**sizes):
+        boxes, scores = op.inputs("cpu", **sizes)
+        if per_class:
+            boxes = boxes[:, :, None] + noise(*scores.shape, 4)
+        boxes[:, 3::17, ..., 0], boxes[:, 5::19, ..., 3], scores[:, ::13, 1] = (
+            1e4,
+            math.inf,
+            math.nan,
+        )
+        return [boxes, (scores * 16).round() / 16]  # with many ties
+
+    run = of_any_size(op, inputs(classes=6))
+    for images, count, classes in [(3, 200, 7), (1, 3, 2), (2, 0, 3)]:
+        tensors = inputs(images=images, count=count, classes=classes, seed=1)
+        assert_equal(run(*tensors), op.results(tensors, reference))
+
+
+def test_box_iou():
+    run = of_any_size(BOX_IOU, BOX_IOU.inputs("cpu"))
+    first, second = BOX_IOU.inputs("cpu", count=90, seed=1)
+    for tensors in ([first, second[:50]], [first[:0], second], [ODD_ROIS[:, 1:]] * 2):
+        BOX_IOU.compare(tensors, run(*tensors), BOX_IOU.results(tensors, reference))
+
+
+@pytest.mark.parametrize("exported_first", [False, True], ids=["module", "program"])
+def test_a_second_stage(device, exported_first):
+    model, example = SecondStage(), SecondStage.inputs(device, seed=0)
+    run = in_runtime(torch.export.export(model, example) if exported_first else model, example)
+    tensors = SecondStage.inputs(device, seed=1)
+    assert_pools_alike(run(*tensors)[0], model(*tensors))
+
+
+def test_a_model_with_parameters_that_returns_detections():
+    model, (boxes, objectness) = Detector(), NMS.inputs("cpu")
+    run = in_runtime(model, [boxes, objectness])
+    for scores in (objectness, objectness * 0):
+        torch.testing.assert_close(run(boxes, scores), list(model(boxes, scores)))
+
+
+def test_the_legacy_layers():
+    def model(feature, rois, boxes, scores):
+        pooled = layers.roi_align(feature, rois, 2, 0.3, 2), layers.roi_pool(feature, rois, 2, 0.3)
+        return torch.cat(pooled), layers.nms(boxes, scores, 0.7)
+
+    tensors = [*ROI_ALIGN.inputs("cpu"), *NMS.inputs("cpu")]
+    pooled, kept = in_runtime(Calling(model), [tensors])(*tensors)
+    assert_pools_alike(pooled, model(*tensors)[0])
+    assert_equal(kept, model(*tensors)[1])
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "refusal"),
+    [
+        (NMS.but(metric="ios"), torch.float32, "nms: ONNX cannot express metric='ios'"),
+        (BATCHED_NMS, torch.float64, "batched_nms: ONNX cannot express boxes of torch.float64"),
+        (MULTICLASS_NMS.but(metric="diou"), torch.float32, "multiclass_nms: .* metric='diou'"),
+        (SOFT_NMS, torch.float32, "soft_nms: ONNX cannot express"),
+        (PASTE_MASKS, torch.float32, "No ONNX function found for .*paste_masks"),
+    ],
+    ids=["ios", "float64", "diou", "soft_nms", "paste_masks"],
+)
+def test_what_onnx_cannot_express_is_refused_by_name(op, dtype, refusal):
+    with pytest.raises(torch.onnx.OnnxExporterError, match=refusal):
+        in_runtime(Calling(op), [op.inputs("cpu", dtype)])
+
+
+def test_an_output_size_that_varies_is_refused_by_name():
+    def pool(maps, rois):
+        return ops.roi_align(maps, rois, maps.shape[2] // 2)
+
+    with pytest.raises(torch.onnx.OnnxExporterError, match=r"roi_align: .* output_size"):
+        of_any_size(pool, ROI_ALIGN.inputs("cpu"))
