@@ -7,8 +7,9 @@ from pathlib import Path
 import torch
 import torchvision
 
+import detection_ops as ops
 from tests.support.checks import assert_equal
-from tests.support.inputs import dense_head
+from tests.support.inputs import dense_head, noise
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -31,3 +32,17 @@ def test_the_yolo_recipe_gives_what_the_loop_gives(device):
     assert min(len(boxes) for boxes, _, _ in before["results"]) > 100
     assert_equal(after["results"], before["results"])
     assert after["picked"].shape == (3, 300, 32)
+
+
+def test_the_box_head_recipe_gives_what_batched_nms_gives(device):
+    page = (ROOT / "docs" / "migration.md").read_text(encoding="utf-8")
+    (recipe,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (boxes,), (scores,) = dense_head(1, 40, 4)
+    boxes, scores = (boxes[:, None] + noise(40, 3, 4) + 500).to(device), scores.to(device)
+    names = {"ops": ops, "boxes": boxes.flatten(1), "scores": scores}
+    exec(recipe, names)
+    rows, labels = (scores[:, :3] > 0.05).nonzero(as_tuple=True)
+    boxes, scores = boxes[rows, labels], scores[rows, labels]
+    kept = torchvision.ops.batched_nms(boxes, scores, labels, 0.5)
+    assert 0 < len(kept) < len(rows)
+    assert_equal(names["results"], (boxes[kept], scores[kept], labels[kept]))
