@@ -5,6 +5,7 @@ The ops that torchvision also has take its names, arguments and defaults.
 
 # First, because it loads the kernels that the other modules bind to.
 from detection_ops._extension import _C as _C  # isort: skip
+from detection_ops._accelerate import accelerate, restore
 from detection_ops._box_iou import box_iou
 from detection_ops._extension import simd_path
 from detection_ops._multiclass_nms import Detections, multiclass_nms
@@ -25,6 +26,7 @@ __all__ = [
     "MultiScaleRoIAlign",
     "RoIAlign",
     "RoIPool",
+    "accelerate",
     "batched_nms",
     "box_iou",
     "layers",
@@ -32,6 +34,7 @@ __all__ = [
     "multilevel_roi_align",
     "nms",
     "paste_masks",
+    "restore",
     "roi_align",
     "roi_pool",
     "simd_path",

@@ -1,0 +1,59 @@
+"""Faster subclasses of the parts of torchvision's detectors.
+
+Each keeps its stock class's interface, so it works beside stock parts and users' own, and adds no
+state, so an instance can change between the two classes at any time.
+"""
+
+from __future__ import annotations
+
+import inspect
+
+from torchvision.models.detection import FCOS, RetinaNet
+from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
+from torchvision.models.detection.ssd import SSD
+
+from detection_ops._models.anchors import AcceleratedAnchorGenerator
+from detection_ops._models.box_coder import AcceleratedBoxCoder
+from detection_ops._models.matching import AcceleratedMatcher
+from detection_ops._models.one_stage import AcceleratedFCOS, AcceleratedRetinaNet, AcceleratedSSD
+from detection_ops._models.part import is_stock
+from detection_ops._models.pooler import AcceleratedMultiScaleRoIAlign
+from detection_ops._models.proposals import AcceleratedRegionProposalNetwork
+from detection_ops._models.roi_heads import AcceleratedRoIHeads
+from detection_ops._models.transform import AcceleratedTransform
+
+DETECTORS = (GeneralizedRCNN, RetinaNet, FCOS, SSD)
+
+STOCK: dict[type, type] = {
+    faster: faster.__bases__[-1]
+    for faster in (
+        AcceleratedAnchorGenerator,
+        AcceleratedBoxCoder,
+        AcceleratedFCOS,
+        AcceleratedMatcher,
+        AcceleratedMultiScaleRoIAlign,
+        AcceleratedRegionProposalNetwork,
+        AcceleratedRetinaNet,
+        AcceleratedRoIHeads,
+        AcceleratedSSD,
+        AcceleratedTransform,
+    )
+}
+FASTER = {stock: faster for faster, stock in STOCK.items()}
+
+# Pickled models store these names, so this module must always have them.
+for _faster in STOCK:
+    _faster.__module__ = __name__
+
+
+def why_not_stock(part: object) -> str | None:
+    """What a user has changed about a part that `accelerate` would switch, if anything."""
+    kind = type(part)
+    if kind in FASTER:
+        for name, method in vars(kind).items():
+            if name in vars(FASTER[kind]) and inspect.isfunction(method) and not is_stock(method):
+                return f"{kind.__name__}.{name} has been replaced"
+    is_users = kind not in STOCK and not kind.__module__.startswith("torchvision.")
+    if is_users and isinstance(part, (*FASTER, *DETECTORS)):
+        return f"{kind.__name__} is not one of torchvision's classes"
+    return None

@@ -1,0 +1,46 @@
+"""Boxes to and from their offsets from reference boxes, both axes at a time and with no wait.
+
+Every step rounds where the stock coder's does, also under autocast. One bit of a box can decide
+whether NMS keeps it, and so which boxes training then samples.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.models.detection._utils import BoxCoder
+
+
+class AcceleratedBoxCoder(BoxCoder):
+    def encode_single(self, reference_boxes: Tensor, proposals: Tensor) -> Any:
+        if not self._weighs_axes_alike():
+            return super().encode_single(reference_boxes, proposals)
+        shift_weight, _, growth_weight, _ = self.weights
+        centres, sides = _centres_and_sides(proposals)
+        goal_centres, goal_sides = _centres_and_sides(reference_boxes)
+        shift = (goal_centres - centres) * shift_weight / sides
+        growth = (goal_sides / sides).log() * growth_weight
+        return torch.cat([shift, growth], 1)
+
+    def decode_single(self, rel_codes: Tensor, boxes: Tensor) -> Any:
+        if not self._weighs_axes_alike():
+            return super().decode_single(rel_codes, boxes)
+        shift_weight, _, growth_weight, _ = self.weights
+        shift, growth = rel_codes.unflatten(1, (-1, 4)).chunk(2, -1)
+        centres, sides = _centres_and_sides(boxes.to(rel_codes.dtype)[:, None])
+        centres = shift / shift_weight * sides + centres
+        sides = (growth / growth_weight).clamp(max=self.bbox_xform_clip).exp() * sides
+        corners = centres.sub(sides, alpha=0.5), centres.add(sides, alpha=0.5)
+        return torch.cat(corners, -1).flatten(1)
+
+    def _weighs_axes_alike(self) -> bool:
+        x, y, width, height = self.weights
+        return bool(x == y and width == height)
+
+
+def _centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    low, high = boxes.chunk(2, -1)
+    sides = high - low
+    return low.add(sides, alpha=0.5), sides

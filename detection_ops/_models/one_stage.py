@@ -1,0 +1,136 @@
+"""RetinaNet, FCOS and SSD: post-processing for the whole batch, and anchor matching."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import FCOS, RetinaNet
+from torchvision.models.detection.ssd import SSD
+
+from detection_ops._models.host import unpadded
+from detection_ops._models.matching import match
+from detection_ops._models.part import EagerModule
+from detection_ops._models.suppression import (
+    ImageSizes,
+    clipped,
+    rows_of,
+    suppress,
+    suppress_in_groups,
+)
+from detection_ops._multiclass_nms import Detections
+
+Fields = dict[str, Tensor]
+Levels = list[Tensor]
+
+
+class AcceleratedRetinaNet(EagerModule, RetinaNet):
+    def compute_loss(
+        self, targets: list[Fields], head_outputs: Fields, anchors: list[Tensor]
+    ) -> Any:
+        matches = _match_each(self, targets, anchors)
+        return self.head.compute_loss(targets, head_outputs, anchors, matches)
+
+    def postprocess_detections(
+        self, head_outputs: dict[str, Levels], anchors: list[Levels], image_shapes: ImageSizes
+    ) -> list[Fields]:
+        scores = [logits.sigmoid() for logits in head_outputs["cls_logits"]]
+        deltas, decode = head_outputs["bbox_regression"], self.box_coder.decode_single
+        return _detect_in_pyramid(self, scores, deltas, anchors, decode, image_shapes)
+
+
+class AcceleratedFCOS(EagerModule, FCOS):
+    def postprocess_detections(
+        self, head_outputs: dict[str, Levels], anchors: list[Levels], image_shapes: ImageSizes
+    ) -> list[Fields]:
+        levels = zip(head_outputs["cls_logits"], head_outputs["bbox_ctrness"], strict=True)
+        scores = [(logits.sigmoid() * centred.sigmoid()).sqrt() for logits, centred in levels]
+        deltas, decode = head_outputs["bbox_regression"], self.box_coder.decode
+        return _detect_in_pyramid(self, scores, deltas, anchors, decode, image_shapes)
+
+
+class AcceleratedSSD(EagerModule, SSD):
+    def forward(self, images: list[Tensor], targets: list[Fields] | None = None) -> Any:
+        # SSD matches anchors in `forward` itself. The stock one explains any fault in the targets.
+        if not self.training or not targets or not all(map(_has_boxes, targets)):
+            return super().forward(images, targets)
+        batch, resized = self.transform(images, targets)
+        low, high = torch.cat([target["boxes"] for target in resized]).chunk(2, 1)
+        if (high <= low).any():
+            return super().forward(images, targets)
+
+        features = self.backbone(batch.tensors)
+        maps = [features] if isinstance(features, Tensor) else list(features.values())
+        head_outputs = self.head(maps)
+        anchors = self.anchor_generator(batch, maps)
+        matches = _match_each(self, resized, anchors)
+        return self.eager_outputs(self.compute_loss(resized, head_outputs, anchors, matches), [])
+
+    def postprocess_detections(
+        self, head_outputs: Fields, image_anchors: list[Tensor], image_shapes: ImageSizes
+    ) -> list[Fields]:
+        deltas = head_outputs["bbox_regression"]
+        boxes = self.box_coder.decode_single(deltas.flatten(0, 1), torch.cat(image_anchors))
+        boxes = clipped(boxes.view_as(deltas), image_shapes)
+        scores = head_outputs["cls_logits"].softmax(-1)[..., 1:]  # class 0 is the background
+        scores, rows = scores.topk(min(self.topk_candidates, scores.shape[1]), 1, sorted=False)
+        boxes = rows_of(boxes, rows.flatten(1)).view(*rows.shape, 4)
+        found = suppress(boxes, scores, self.score_thresh, self.nms_thresh, self.detections_per_img)
+        return _as_results(found._replace(labels=found.labels + 1))
+
+
+def _has_boxes(target: Fields) -> bool:
+    return isinstance(target["boxes"], Tensor) and target["boxes"].shape[1:] == (4,)
+
+
+def _match_each(
+    model: RetinaNet | SSD, targets: list[Fields], anchors: list[Tensor]
+) -> list[Tensor]:
+    images = zip(targets, anchors, strict=True)
+    return [match(model.proposal_matcher, target["boxes"], boxes) for target, boxes in images]
+
+
+def _detect_in_pyramid(
+    model: RetinaNet | FCOS,
+    scores: Levels,
+    deltas: Levels,
+    anchors: list[Levels],
+    decode: Callable[[Tensor, Tensor], Tensor],
+    image_sizes: ImageSizes,
+) -> list[Fields]:
+    """Takes each level's best candidates, decodes those alone, and suppresses them together."""
+    best, rows, start = [], [], 0
+    for level_deltas, level_scores in zip(deltas, scores, strict=True):
+        # NMS that drops nothing is a top-k above a threshold, and carries the deltas along.
+        best.append(
+            suppress(
+                level_deltas, level_scores, model.score_thresh, math.inf, model.topk_candidates
+            )
+        )
+        rows.append(best[-1].indices + start)
+        start += level_scores.shape[1]
+    best_deltas = torch.cat([level.boxes for level in best], 1)
+    best_scores = torch.cat([level.scores for level in best], 1)
+    labels = torch.cat([level.labels for level in best], 1)
+
+    all_anchors = torch.cat([level for image in anchors for level in image]).view(-1, start, 4)
+    best_anchors = rows_of(all_anchors, torch.cat(rows, 1).clamp(min=0))
+    boxes = decode(best_deltas.flatten(0, 1), best_anchors.flatten(0, 1)).view_as(best_deltas)
+    found = suppress_in_groups(
+        clipped(boxes, image_sizes),
+        best_scores,
+        labels >= 0,
+        labels,
+        scores[0].shape[2],
+        model.nms_thresh,
+        model.detections_per_img,
+    )
+    return _as_results(found)
+
+
+def _as_results(found: Detections) -> list[Fields]:
+    images = zip(*unpadded(found.counts, found.boxes, found.scores, found.labels), strict=True)
+    return [dict(zip(("boxes", "scores", "labels"), image, strict=True)) for image in images]

@@ -1,0 +1,29 @@
+"""What the accelerated parts share: their refusal of TorchScript, and a test for users' patches."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+import torch
+
+_NO_TORCHSCRIPT = (
+    "an accelerated model cannot be scripted or traced: call detection_ops.restore(model) first"
+)
+
+
+class EagerModule:
+    """Goes before the stock class among an accelerated module's bases."""
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(_NO_TORCHSCRIPT)
+
+
+def refuse_tracing() -> None:
+    """A trace would keep one input's sizes and counts as constants, and be silently wrong."""
+    if torch.jit.is_tracing():
+        raise RuntimeError(_NO_TORCHSCRIPT)
+
+
+def is_stock(function: object) -> bool:
+    """Whether torchvision defined it. A wrapper can copy `__module__`, but not the globals."""
+    return str(getattr(function, "__globals__", {}).get("__name__")).startswith("torchvision.")

@@ -1,0 +1,86 @@
+"""The region proposal network: filtering for the whole batch, matching and the loss."""
+
+from __future__ import annotations
+
+import itertools
+
+import torch
+import torchvision
+from torch import Tensor
+from torch.nn import functional
+from torchvision.models.detection.rpn import RegionProposalNetwork
+
+from detection_ops._box_iou import box_iou
+from detection_ops._models.host import unpadded, upload
+from detection_ops._models.matching import labelled, match, sample
+from detection_ops._models.part import EagerModule
+from detection_ops._models.suppression import (
+    ImageSizes,
+    clipped,
+    large_enough,
+    rows_of,
+    suppress_in_groups,
+)
+
+
+class AcceleratedRegionProposalNetwork(EagerModule, RegionProposalNetwork):
+    def filter_proposals(
+        self,
+        proposals: Tensor,
+        objectness: Tensor,
+        image_shapes: ImageSizes,
+        num_anchors_per_level: list[int],
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        logits = objectness.detach().reshape(len(proposals), -1)
+        best = self._get_top_n_idx(logits, num_anchors_per_level)
+        ends = upload(list(itertools.accumulate(num_anchors_per_level)), best.dtype, best.device)
+        levels = torch.bucketize(best, ends, right=True)
+        boxes = clipped(rows_of(proposals, best), image_shapes)
+        scores = logits.gather(1, best).sigmoid()
+        wanted = large_enough(boxes, self.min_size) & (scores >= self.score_thresh)
+        found = suppress_in_groups(
+            boxes, scores, wanted, levels, len(ends), self.nms_thresh, self.post_nms_top_n()
+        )
+        kept_boxes, kept_scores = unpadded(found.counts, found.boxes, found.scores)
+        return kept_boxes, kept_scores
+
+    def assign_targets_to_anchors(
+        self, anchors: list[Tensor], targets: list[dict[str, Tensor]]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        by_iou = self.box_similarity is torchvision.ops.box_iou
+        similarity = box_iou if by_iou else self.box_similarity
+        labels, goals = [], []
+        for boxes, target in zip(anchors, targets, strict=True):
+            objects = target["boxes"]
+            matches = match(self.proposal_matcher, objects, boxes, similarity)
+            labels.append(labelled(self.proposal_matcher, matches, (matches >= 0).float()))
+            if objects.numel() == 0:
+                goals.append(torch.zeros_like(boxes, dtype=torch.float32))
+            else:
+                goals.append(objects[matches.clamp(min=0)])
+        return labels, goals
+
+    def compute_loss(
+        self,
+        objectness: Tensor,
+        pred_bbox_deltas: Tensor,
+        labels: list[Tensor],
+        regression_targets: list[Tensor],
+    ) -> tuple[Tensor, Tensor]:
+        starts = [0, *itertools.accumulate(len(image) for image in labels[:-1])]
+        objects, background = (
+            [rows + start for rows, start in zip(images, starts, strict=True)]
+            for images in sample(self.fg_bg_sampler, labels)
+        )
+        sampled = torch.cat([*objects, *background])
+        positive = sampled[: sum(map(len, objects))]
+        objectness_loss = functional.binary_cross_entropy_with_logits(
+            objectness.flatten().index_select(0, sampled), torch.cat(labels)[sampled]
+        )
+        box_loss = functional.smooth_l1_loss(
+            pred_bbox_deltas.index_select(0, positive),
+            torch.cat(regression_targets)[positive],
+            beta=1 / 9,
+            reduction="sum",
+        )
+        return objectness_loss, box_loss / len(sampled)

@@ -1,0 +1,60 @@
+"""The steps from a batch's decoded boxes to its best ones. None waits for the GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from detection_ops._models.host import upload
+from detection_ops._multiclass_nms import Detections, multiclass_nms
+
+ImageSizes = Sequence[tuple[int, int]]
+
+
+def clipped(boxes: Tensor, image_sizes: ImageSizes) -> Tensor:
+    """[B, ..., 4] boxes, each within its own image."""
+    corners = [[width, height] * 2 for height, width in image_sizes]
+    limits = upload(corners, boxes.dtype, boxes.device).view(-1, *[1] * (boxes.dim() - 2), 4)
+    return boxes.clamp(min=0).minimum(limits)
+
+
+def large_enough(boxes: Tensor, least_side: float) -> Tensor:
+    low, high = boxes.chunk(2, -1)
+    return (high - low >= least_side).all(-1)
+
+
+def rows_of(batch: Tensor, rows: Tensor) -> Tensor:
+    """The [B, K] `rows` of a [B, N, 4] batch."""
+    return batch.gather(1, rows[..., None].expand(-1, -1, 4))
+
+
+def suppress(
+    boxes: Tensor, scores: Tensor, score_threshold: float, iou_threshold: float, limit: int | None
+) -> Detections:
+    """`multiclass_nms`, with no more padding than there are candidates, however large `limit`."""
+    candidates = scores.shape[1] * scores.shape[2]
+    return multiclass_nms(
+        boxes,
+        scores,
+        score_threshold=score_threshold,
+        iou_threshold=iou_threshold,
+        max_detections=candidates if limit is None else min(limit, candidates),
+    )
+
+
+def suppress_in_groups(
+    boxes: Tensor,
+    scores: Tensor,
+    wanted: Tensor,
+    groups: Tensor,
+    group_count: int,
+    iou_threshold: float,
+    limit: int | None,
+) -> Detections:
+    """`batched_nms` of each image's `wanted` boxes. They are [B, N, 4], and the others [B, N]."""
+    member = groups[..., None] == torch.arange(group_count, device=groups.device)
+    table = scores[..., None].where(member & wanted[..., None], -math.inf)
+    return suppress(boxes, table, -math.inf, iou_threshold, limit)

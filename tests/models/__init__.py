@@ -1,0 +1,1 @@
+"""`accelerate` and `restore`, on small torchvision detectors with random weights."""
