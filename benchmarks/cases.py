@@ -12,14 +12,23 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from benchmarks import implementations, loops, onnx_peer, reference
+from benchmarks import implementations, loops, models, onnx_peer, reference
 from benchmarks.box_checks import HeadCheck, IouCheck, SoftSuppressionCheck, SuppressionCheck
-from benchmarks.checks import PoolingCheck
+from benchmarks.checks import PasteCheck, PoolingCheck
 from benchmarks.config import Variant
 from benchmarks.implementations import LIBRARIES
 from benchmarks.measure import Call
+from benchmarks.model_checks import DetectionsCheck, LossesCheck
 from benchmarks.results import BASELINE, ONNX_RUNTIME, OURS
-from benchmarks.workloads import HeadInputs, Inputs, IouInputs, PoolingInputs, SuppressionInputs
+from benchmarks.workloads import (
+    HeadInputs,
+    Inputs,
+    IouInputs,
+    ModelInputs,
+    PasteInputs,
+    PoolingInputs,
+    SuppressionInputs,
+)
 
 _LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
 
@@ -34,6 +43,9 @@ class Case:
     builders: dict[str, Callable[[], Call]]
     # Entered around the calls, so that its own cost is not timed.
     context: Callable[[], AbstractContextManager[object]] = nullcontext
+    # Timed beside the calls, where writing the output is nearly all the work.
+    fill: Call | None = None
+    max_fills: float | None = None
 
 
 def build_case(inputs: Inputs, variant: Variant, seed: int) -> Case:
@@ -44,6 +56,10 @@ def build_case(inputs: Inputs, variant: Variant, seed: int) -> Case:
         return _head(inputs)
     if isinstance(inputs, IouInputs):
         return _iou(inputs)
+    if isinstance(inputs, PasteInputs):
+        return _paste(inputs)
+    if isinstance(inputs, ModelInputs):
+        return _model(inputs, seed)
     dtype = getattr(torch, variant.dtype)
     features = [
         f.to(dtype).contiguous(memory_format=_LAYOUTS[variant.layout]) for f in inputs.features
@@ -128,6 +144,34 @@ def _iou(inputs: IouInputs) -> Case:
     )
     moved = rows.nbytes + columns.nbytes + len(rows) * len(columns) * rows.itemsize
     return Case("box_iou", len(rows) + len(columns), moved, IouCheck(inputs), builders)
+
+
+def _paste(inputs: PasteInputs) -> Case:
+    spec, masks = inputs.spec, inputs.masks
+    ours = partial(
+        LIBRARIES[OURS].paste_masks, masks, inputs.boxes, spec.image_size, threshold=spec.threshold
+    )
+    shape = (len(masks), 1, *spec.image_size)
+    dtype = masks.dtype if spec.threshold is None else torch.bool
+    return Case(
+        "paste_masks",
+        len(masks),
+        masks.nbytes + math.prod(shape) * dtype.itemsize,
+        PasteCheck(inputs),
+        _ready(ours, partial(implementations.stock_paste, inputs)),
+        fill=partial(masks.new_zeros, shape, dtype=dtype),
+        max_fills=spec.max_fills,
+    )
+
+
+def _model(inputs: ModelInputs, seed: int) -> Case:
+    builders = {
+        name: partial(models.step, model, inputs, seed)
+        for name, model in models.build(inputs, seed).items()
+    }
+    expected = builders[BASELINE]()()
+    check = LossesCheck(expected) if inputs.targets else DetectionsCheck(expected, inputs)
+    return Case("model", len(inputs.images), None, check, dict(builders))
 
 
 def _ready(ours: Call, baseline: Call) -> dict[str, Callable[[], Call]]:

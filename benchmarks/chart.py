@@ -21,6 +21,8 @@ _OPS = {
     "soft_nms": ("Soft-NMS", "#d9b23a"),
     "multiclass_nms": ("Post-processing", "#c8553d"),
     "box_iou": ("IoU", "#8560b0"),
+    "paste_masks": ("Pasting", "#c76b98"),
+    "model": ("Whole models", "#4b5563"),
 }
 _INK, _MUTED, _GRID = "#1f2328", "#656d76", "#e6e8eb"
 _TICKS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000)

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 from benchmarks import implementations, reference
-from benchmarks.workloads import PoolingInputs
+from benchmarks.workloads import PasteInputs, PoolingInputs
 
 _SAMPLED_CHANNELS = 16
 _PEER_TOLERANCE = 1e-3  # of the largest value
@@ -54,6 +55,25 @@ class PoolingCheck:
         actual = torch.cat([result[:, self._channels].flatten() for result in results])
         expected = torch.cat([values.flatten() for values in self._expected])
         compare_values(actual, expected, exact, self._dtype)
+
+
+class PasteCheck:
+    """Compares every pixel with torchvision's float64 value, an image at a time."""
+
+    def __init__(self, inputs: PasteInputs) -> None:
+        self._inputs = inputs
+
+    def __call__(self, results: Sequence[Tensor], exact: bool) -> None:
+        (images,) = results
+        spec, masks, boxes = self._inputs.spec, self._inputs.masks, self._inputs.boxes
+        if images.shape != (len(masks), 1, *spec.image_size):
+            raise WrongResultError(f"the shape is {list(images.shape)}")
+        for image, mask, box in zip(images, masks.double(), boxes, strict=True):
+            expected = paste_masks_in_image(mask[None], box[None], spec.image_size)[0]
+            if spec.threshold is not None:  # a value within rounding of it may go either way
+                is_close = (expected - spec.threshold).abs() < 1e-5
+                expected = torch.where(is_close, image, expected > spec.threshold)
+            compare_values(image, expected, exact)
 
 
 def compare_values(

@@ -18,6 +18,20 @@ Fraction = Annotated[float, Rule("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 Range = Annotated[tuple[Positive, Positive], Rule("[low, high]", lambda r: r[0] <= r[1])]
 # Each but the first is the worst case of some way to do NMS.
 Shape = Literal["clustered", "identical", "disjoint", "chain", "giants", "class-each"]
+Architecture = Literal[
+    "fasterrcnn_resnet50_fpn",
+    "fasterrcnn_resnet50_fpn_v2",
+    "fasterrcnn_mobilenet_v3_large_fpn",
+    "fasterrcnn_mobilenet_v3_large_320_fpn",
+    "maskrcnn_resnet50_fpn",
+    "maskrcnn_resnet50_fpn_v2",
+    "keypointrcnn_resnet50_fpn",
+    "retinanet_resnet50_fpn",
+    "retinanet_resnet50_fpn_v2",
+    "fcos_resnet50_fpn",
+    "ssd300_vgg16",
+    "ssdlite320_mobilenet_v3_large",
+]
 NOT_EMPTY = Rule("at least one entry", bool)
 
 
@@ -153,7 +167,33 @@ class Iou:
     speedup: dict[Device, Speedup] = field(default_factory=dict)
 
 
-Workload = Pooling | Suppression | Head | Iou
+@dataclass(frozen=True)
+class Paste:
+    """Pasting one mask into an image for each of `boxes`."""
+
+    image_size: tuple[Count, Count]
+    boxes: Boxes
+    mask_size: Count = 28
+    threshold: Fraction | None = None
+    max_fills: Positive | None = None  # a target: our time over that of filling the output
+    speedup: dict[Device, Speedup] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Model:
+    """One of torchvision's detectors with random weights, after `accelerate` and as it comes."""
+
+    architecture: Architecture
+    images: Count
+    image_size: tuple[Count, Count]
+    mode: Literal["inference", "training"] = "inference"
+    autocast: dict[Device, Literal["float16", "bfloat16"]] = field(default_factory=dict)
+    candidates: Count = 1000  # in inference, the scores for each image that pass the cut
+    objects: Count = 8  # in training, for each image
+    speedup: dict[Device, Speedup] = field(default_factory=dict)
+
+
+Workload = Pooling | Suppression | Head | Iou | Paste | Model
 
 
 @dataclass(frozen=True)
@@ -165,10 +205,12 @@ class Config:
     nms: dict[str, Suppression] = field(default_factory=dict)
     head: dict[str, Head] = field(default_factory=dict)
     iou: dict[str, Iou] = field(default_factory=dict)
+    paste: dict[str, Paste] = field(default_factory=dict)
+    model: dict[str, Model] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not (self.pooling or self.nms or self.head or self.iou):
-            raise SchemaError("no workloads; expected the key pooling, nms, head or iou")
+        if not (self.pooling or self.nms or self.head or self.iou or self.paste or self.model):
+            raise SchemaError("no workloads; expected pooling, nms, head, iou, paste or model")
 
 
 @dataclass(frozen=True)
@@ -213,7 +255,7 @@ def _rows(path: Path, config: Config) -> Iterator[Row]:
         for i, variant in enumerate(pooling.rows):
             title = f"{name} {variant.layout} {variant.dtype} {variant.direction}"
             yield Row(title, path, f"pooling.{name}.rows[{i}]", pooling, variant)
-    for key in ("nms", "head", "iou"):
+    for key in ("nms", "head", "iou", "paste", "model"):
         for name, workload in getattr(config, key).items():
             variant = Variant(speedup=workload.speedup)
             yield Row(f"{key} {name}", path, f"{key}.{name}", workload, variant)

@@ -9,10 +9,11 @@ from types import ModuleType
 import torch
 import torchvision
 from torch import Tensor
+from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 import detection_ops
 from benchmarks.results import BASELINE, OURS
-from benchmarks.workloads import PoolingInputs, SuppressionInputs
+from benchmarks.workloads import PasteInputs, PoolingInputs, SuppressionInputs
 
 # The two share their API, so the same code calls both.
 LIBRARIES: dict[str, ModuleType] = {OURS: detection_ops, BASELINE: torchvision.ops}
@@ -47,3 +48,9 @@ def suppression(ops: ModuleType, inputs: SuppressionInputs) -> Callable[[], Tens
     if groups is None:
         return lambda: ops.nms(boxes, scores, inputs.iou_threshold)
     return lambda: ops.batched_nms(boxes, scores, groups, inputs.iou_threshold)
+
+
+def stock_paste(inputs: PasteInputs) -> Tensor:
+    spec = inputs.spec
+    images: Tensor = paste_masks_in_image(inputs.masks, inputs.boxes, spec.image_size)
+    return images if spec.threshold is None else images > spec.threshold

@@ -45,9 +45,11 @@ def _cells(row: RowResult) -> dict[str, str]:
         **(times | dict.fromkeys(row.failures, "failed")),
         "Speed-up": _cell(row.speedup, format_speedup),
         "Target": _cell(row.target, "{:g}x".format),
+        "Fills": _cell(row.fills, "{:.2f}".format),
+        "Most fills": _cell(row.max_fills, "{:g}".format),
         "Met": _cell(row.target_met, lambda met: "yes" if met else "NO"),
         "Goal": _cell(row.goal, "{:g}x".format),
-        "Boxes/s": _cell(row.items_per_second, _count),
+        "Boxes/s": _cell(None if row.op == "model" else row.items_per_second, _count),
         "GB/s": _cell(row.bytes_per_second, lambda rate: _three_digits(rate / 1e9)),
         "Of floor": _cell(row.floor_share, "{:.0%}".format),
         "Peak MiB": _cell(ours.peak_bytes if ours else None, _mebibytes),
@@ -94,5 +96,5 @@ def _layout(table: list[list[str]], markdown: bool) -> str:
 
 
 def _verdict(run: Run) -> str:
-    met = [bool(row.target_met) for row in run.rows if row.target is not None]
+    met = [bool(row.target_met) for row in run.rows if row.target or row.max_fills]
     return f"Targets met: {sum(met)} of {len(met)}." if met else ""

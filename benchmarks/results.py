@@ -19,6 +19,7 @@ Device = Literal["cpu", "cuda"]
 OURS = "detection_ops"
 BASELINE = "torchvision"
 ONNX_RUNTIME = "onnxruntime"
+FILL = "fill"  # no implementation: making the output, and writing zeros to it
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class RowResult:
     name: str
     config: str  # the name of the file that describes the row
     op: str
-    items: int  # ROIs or boxes
+    items: int  # ROIs or boxes; for a model, images
     bytes_moved: int | None
     target: float | None
     goal: float | None
@@ -50,6 +51,8 @@ class RowResult:
     floor_share: float | None = None  # the floor's time over ours
     speedup: float | None = None  # torchvision's time over ours
     target_met: bool | None = None
+    fills: float | None = None  # our time over that of filling the output
+    max_fills: float | None = None  # a target for that, which `target_met` includes
 
 
 @dataclass(frozen=True)

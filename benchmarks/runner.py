@@ -16,7 +16,7 @@ from benchmarks import machine, measure, onnx_peer, workloads
 from benchmarks.cases import Case, build_case
 from benchmarks.checks import WrongResultError
 from benchmarks.config import Row
-from benchmarks.results import BASELINE, OURS, Device, Measurement, RowResult, Run, Settings
+from benchmarks.results import BASELINE, FILL, OURS, Device, Measurement, RowResult, Run, Settings
 from benchmarks.schema import InputError
 
 
@@ -63,6 +63,8 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
             if OURS in failures:
                 break
         times = {}
+        if calls and case.fill:
+            calls[FILL], memory[FILL] = case.fill, measure.Memory(None, None)
         if calls:
             times = measure.alternate(
                 calls,
@@ -87,6 +89,7 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
         goal=bars.goal if bars else None,
         measurements=measurements,
         failures=failures,
+        max_fills=case.max_fills,
     )
 
 
@@ -100,7 +103,7 @@ def _check(case: Case, name: str, device: str) -> tuple[measure.Call, measure.Me
 
 def _with_figures(row: RowResult, copy_rate: float) -> RowResult:
     if OURS not in row.measurements:
-        return replace(row, target_met=False if row.target else None)
+        return replace(row, target_met=False if row.target or row.max_fills else None)
     seconds = row.measurements[OURS].median_seconds
     row = replace(row, items_per_second=row.items / seconds)
     if row.bytes_moved is not None:
@@ -111,4 +114,9 @@ def _with_figures(row: RowResult, copy_rate: float) -> RowResult:
         row = replace(
             row, speedup=speedup, target_met=speedup >= row.target if row.target else None
         )
+    if FILL in row.measurements:
+        fills = seconds / row.measurements[FILL].median_seconds
+        row = replace(row, fills=fills)
+        if row.max_fills:
+            row = replace(row, target_met=fills <= row.max_fills and row.target_met is not False)
     return row

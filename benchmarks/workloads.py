@@ -23,6 +23,8 @@ from benchmarks.config import (
     Features,
     Head,
     Iou,
+    Model,
+    Paste,
     Pooling,
     Shape,
     Suppression,
@@ -30,6 +32,7 @@ from benchmarks.config import (
 )
 
 _GIANT_EVERY = 1000  # boxes
+_KEYPOINTS = 17  # of a person, as Keypoint R-CNN has by default
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,21 @@ class IouInputs:
     columns: Tensor
 
 
-Inputs = PoolingInputs | SuppressionInputs | HeadInputs | IouInputs
+@dataclass(frozen=True)
+class PasteInputs:
+    spec: Paste
+    masks: Tensor
+    boxes: Tensor
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    spec: Model
+    images: list[Tensor]
+    targets: list[dict[str, Tensor]]  # none in inference
+
+
+Inputs = PoolingInputs | SuppressionInputs | HeadInputs | IouInputs | PasteInputs | ModelInputs
 
 
 class _Proposals(NamedTuple):
@@ -96,6 +113,12 @@ def generate(spec: Workload, seed: int, device: str) -> Inputs:
     if isinstance(spec, Iou):
         sets = (_proposals(side, spec.image_size, rng).boxes for side in (spec.rows, spec.columns))
         return IouInputs(*(boxes.to(device) for boxes in sets))
+    if isinstance(spec, Paste):
+        masks = torch.rand(spec.boxes.count, 1, spec.mask_size, spec.mask_size, generator=rng)
+        boxes = _proposals(spec.boxes, spec.image_size, rng).boxes
+        return PasteInputs(spec, masks.to(device), boxes.to(device))
+    if isinstance(spec, Model):
+        return _model(spec, rng, device)
     return _suppression(spec, rng, device)
 
 
@@ -161,6 +184,28 @@ def _head(spec: Head, rng: torch.Generator, device: str) -> HeadInputs:
         boxes.append(proposals.boxes)
         tables.append(table)
     return HeadInputs(spec, torch.stack(boxes).to(device), torch.stack(tables).to(device))
+
+
+def _model(spec: Model, rng: torch.Generator, device: str) -> ModelInputs:
+    images = [torch.rand(3, *spec.image_size, generator=rng).to(device) for _ in range(spec.images)]
+    targets = [_target(spec, rng) for _ in images] if spec.mode == "training" else []
+    moved = [{name: field.to(device) for name, field in target.items()} for target in targets]
+    return ModelInputs(spec, images, moved)
+
+
+def _target(spec: Model, rng: torch.Generator) -> dict[str, Tensor]:
+    """Objects of class 1, which every model has. Each one's mask fills its box."""
+    boxes = _proposals(Boxes(spec.objects, background=1), spec.image_size, rng).boxes
+    target = {"boxes": boxes, "labels": torch.ones(spec.objects, dtype=torch.int64)}
+    if spec.architecture.startswith("mask"):
+        target["masks"] = torch.zeros(spec.objects, *spec.image_size, dtype=torch.uint8)
+        for mask, (x1, y1, x2, y2) in zip(target["masks"], boxes.long().tolist(), strict=True):
+            mask[y1:y2, x1:x2] = 1
+    if spec.architecture.startswith("keypoint"):
+        shares = torch.rand(spec.objects, _KEYPOINTS, 2, generator=rng)
+        points = boxes[:, None, :2].lerp(boxes[:, None, 2:], shares)
+        target["keypoints"] = torch.nn.functional.pad(points, (0, 1), value=1)
+    return target
 
 
 def _feature_map(

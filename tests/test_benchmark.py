@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -14,7 +15,16 @@ import detection_ops
 pytest.importorskip("torchvision")
 pytest.importorskip("yaml")
 
-from benchmarks import cli, config, implementations, measure, onnx_peer, reference, workloads
+from benchmarks import (
+    cli,
+    config,
+    implementations,
+    measure,
+    onnx_peer,
+    reference,
+    stages,
+    workloads,
+)
 
 TINY = """\
 pooling:
@@ -85,6 +95,20 @@ head:
   roomy: {<<: *head, max_detections: 1000}
 iou:
   pairs: {image_size: [200, 200], rows: {count: 7}, columns: {count: 40}}
+"""
+PASTE = """\
+paste:
+  values: &paste {image_size: [40, 61], boxes: {count: 6, side: [8, 40]}, max_fills: 1000000}
+  booleans: {<<: *paste, threshold: 0.5, max_fills: 0.000001}
+"""
+MODELS = """\
+model:
+  masks: {architecture: maskrcnn_resnet50_fpn, images: 1, image_size: [32, 40], candidates: 4}
+  training:
+    architecture: fasterrcnn_mobilenet_v3_large_320_fpn
+    images: 2
+    image_size: [64, 80]
+    mode: training
 """
 
 
@@ -220,6 +244,67 @@ def test_a_wrong_box_result_is_reported(bench, tiny, monkeypatch, row, op, chang
     status, rows = bench("--filter", row)
     assert status == 1
     assert [row["failures"]["detection_ops"][:12] for row in rows.values()] == ["wrong result"]
+
+
+def test_pasting_is_timed_beside_a_fill(bench, tiny, device, capsys):
+    tiny.write_text(PASTE)
+    status, rows = bench(device=device)
+    assert status == 0
+    assert [row["target_met"] for row in rows.values()] == [True, False]
+    for row in rows.values():
+        seconds = {name: times["median_seconds"] for name, times in row["measurements"].items()}
+        assert row["fills"] == seconds["detection_ops"] / seconds["fill"]
+        assert row["speedup"] == seconds["torchvision"] / seconds["detection_ops"]
+    assert "Targets met: 1 of 2." in capsys.readouterr().out
+
+
+def test_a_wrongly_pasted_mask_is_reported(bench, tiny, monkeypatch):
+    tiny.write_text(PASTE)
+    tamper(monkeypatch, "detection_ops", "paste_masks", lambda images: images.roll(1, -1))
+    status, rows = bench()
+    assert status == 1
+    assert [row["failures"]["detection_ops"][:12] for row in rows.values()] == ["wrong result"] * 2
+
+
+def test_models_are_checked_and_timed(bench, tiny, device):
+    tiny.write_text(MODELS)
+    status, rows = bench(device=device)
+    assert status == 0
+    assert [(row["failures"], len(row["measurements"])) for row in rows.values()] == [({}, 2)] * 2
+
+
+def test_a_wrong_model_is_reported(bench, tiny, monkeypatch):
+    def spoil(model):
+        if model.training:
+            model.rpn.head.cls_logits.bias.data += 1
+        else:
+            model.roi_heads.mask_predictor.register_forward_hook(lambda *call: -call[-1])
+        return model
+
+    tiny.write_text(MODELS)
+    tamper(monkeypatch, "detection_ops", "accelerate", spoil)
+    status, rows = bench()
+    assert status == 1
+    assert [row["failures"]["detection_ops"][:12] for row in rows.values()] == ["wrong result"] * 2
+
+
+def test_stages_share_out_a_models_operations(tiny, monkeypatch, capsys):
+    tiny.write_text(MODELS)
+    monkeypatch.setattr(stages, "REPEATS", 1)
+    stages.main(["training", "--config", str(tiny)])
+    lines = capsys.readouterr().out.splitlines()
+    counts = {line.split()[0]: [*map(int, re.findall(r"(\d+) ops", line))] for line in lines[2:]}
+    assert counts["backbone"][0] == counts["backbone"][1] > 100
+    assert 0 < counts["rpn"][0] < counts["rpn"][1]
+
+
+def test_results_stored_before_there_were_fills_still_load(bench, tiny):
+    bench("--filter", "plain")
+    stored = tiny.with_name("run.json")
+    run = json.loads(stored.read_text())
+    del run["rows"][0]["fills"], run["rows"][0]["max_fills"]
+    stored.write_text(json.dumps(run))
+    assert cli.main(["--load", str(stored)]) == 0
 
 
 def test_a_wrong_peer_is_left_out_without_failing_the_run(bench, monkeypatch, capsys):
