@@ -3,6 +3,8 @@
 The ops that torchvision also has take its names, arguments and defaults.
 """
 
+import typing as _typing
+
 # First, because it loads the kernels that the other modules bind to.
 from detection_ops._extension import _C as _C  # isort: skip
 from detection_ops._accelerate import accelerate, restore
@@ -44,3 +46,15 @@ __all__ = [
 # Pickles name a class by its module. This keeps the private file names out of them.
 for _module in (MultiScaleRoIAlign, RoIAlign, RoIPool):
     _module.__module__ = __name__
+
+if _typing.TYPE_CHECKING:
+    from detection_ops import legacy as legacy
+else:
+
+    def __getattr__(name: str) -> object:
+        # Loaded on first use, so that it adds nothing to this import.
+        if name == "legacy":
+            import detection_ops.legacy
+
+            return detection_ops.legacy
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,6 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     _configure_demo(commands.add_parser("demo", help=summary, description=summary))
     summary = "check the build against this machine, and say how to fix what is wrong"
     commands.add_parser("doctor", help=summary, description=summary).set_defaults(run=_run_doctor)
+    summary = "run a script of maskrcnn-benchmark or a fork, with our ops as its _C"
+    _configure_run(commands.add_parser("run", help=summary, description=summary))
     args = parser.parse_args(argv)
     return args.run(args)
 
@@ -62,6 +64,36 @@ def _run_doctor(_: argparse.Namespace) -> int:
     from detection_ops import _doctor
 
     return _doctor.run()
+
+
+def _configure_run(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=_run_script)
+    parser.usage = "%(prog)s [-h] [--package NAME] [-m] SCRIPT [ARGS ...]"
+    parser.add_argument(
+        "--package",
+        metavar="NAME",
+        default="maskrcnn_benchmark",
+        help="the package that imports _C (default: %(default)s)",
+    )
+    parser.add_argument(
+        "-m", dest="is_module", action="store_true", help="SCRIPT names a module, as in python -m"
+    )
+    parser.add_argument(
+        "command_line",
+        nargs=argparse.REMAINDER,
+        metavar="SCRIPT [ARGS ...]",
+        help="the script, and its own arguments",
+    )
+
+
+def _run_script(args: argparse.Namespace) -> int:
+    from detection_ops.legacy import _run
+
+    try:
+        _run.run(args.package, args.command_line, args.is_module)
+    except _run.LaunchError as error:
+        return _fail(str(error))
+    return 0
 
 
 def _fail(message: str) -> int:

@@ -15,6 +15,22 @@ from detection_ops import _arguments as check
 _ops = torch.ops.detection_ops
 
 
+def float32(op: str, name: str, value: float) -> float:
+    """Rounds to 24 significant bits by Veltkamp's splitting, which torch.compile can trace."""
+    value = check.real(op, name, value)
+    if not abs(value) < torch.finfo(torch.float32).max:
+        return value
+    split = value * (2**29 + 1)
+    return split - (split - value)
+
+
+def corners(op: str, dets: Tensor) -> Tensor:
+    """`dets` without the column of scores that some callers leave on it."""
+    if check.tensor(op, "dets", dets).dim() == 2 and dets.shape[1] == 5:
+        return dets[:, :4]
+    return dets
+
+
 def _call(op: Any, *arguments: Any) -> Any:
     with torch._C._AutoDispatchBelowAutograd():
         return op.default(*arguments)
@@ -29,10 +45,8 @@ def _check_grad(name: str, grad: Tensor, *row: int) -> None:
 
 
 def nms(dets: Tensor, scores: Tensor, threshold: float) -> Tensor:
-    if check.tensor("nms", "dets", dets).dim() == 2 and dets.shape[1] == 5:
-        dets = dets[:, :4]
     kept: Tensor = _ops.nms.default(
-        dets, check.tensor("nms", "scores", scores), None, threshold, None, 1
+        corners("nms", dets), check.tensor("nms", "scores", scores), None, threshold, None, 1
     )
     return kept.sort().values
 

@@ -5,7 +5,6 @@ Results are contiguous, since callers use `.view`, and scales are rounded to flo
 
 from __future__ import annotations
 
-import torch
 from torch import Tensor, nn
 
 from detection_ops import _arguments as _check
@@ -19,7 +18,7 @@ __all__ = ["ROIAlign", "ROIPool", "nms", "roi_align", "roi_pool"]
 
 def nms(dets: Tensor, scores: Tensor, threshold: float) -> Tensor:
     """NMS with one added to every width and height. Returns kept indices in ascending order."""
-    return _maskrcnn.nms(dets, scores, _float32("nms", "threshold", threshold))
+    return _maskrcnn.nms(dets, scores, _maskrcnn.float32("nms", "threshold", threshold))
 
 
 def roi_align(
@@ -28,7 +27,7 @@ def roi_align(
     """`detection_ops.roi_align` with `aligned=False`."""
     name = "roi_align"
     features = [_check.tensor(name, "input", input)]
-    scales = [_float32(name, "spatial_scale", spatial_scale)]
+    scales = [_maskrcnn.float32(name, "spatial_scale", spatial_scale)]
     return _pool_pyramid(
         name, features, rois, output_size, scales, sampling_ratio, aligned=False, contiguous=True
     )
@@ -36,7 +35,7 @@ def roi_align(
 
 def roi_pool(input: Tensor, rois: Tensor, output_size: _Size, spatial_scale: float) -> Tensor:
     """`detection_ops.roi_pool`."""
-    scale = _float32("roi_pool", "spatial_scale", spatial_scale)
+    scale = _maskrcnn.float32("roi_pool", "spatial_scale", spatial_scale)
     return _pool_maxima(input, rois, output_size, scale, contiguous=True)
 
 
@@ -68,12 +67,3 @@ class ROIPool(nn.Module):
 
     def extra_repr(self) -> str:
         return f"output_size={self.output_size}, spatial_scale={self.spatial_scale}"
-
-
-def _float32(op: str, name: str, value: float) -> float:
-    """Rounds to 24 significant bits by Veltkamp's splitting, which torch.compile can trace."""
-    value = _check.real(op, name, value)
-    if not abs(value) < torch.finfo(torch.float32).max:
-        return value
-    split = value * (2**29 + 1)
-    return split - (split - value)

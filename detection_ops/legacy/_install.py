@@ -1,0 +1,92 @@
+"""Serves our functions as a package's `_C`, in this process and in its workers."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.abc
+import importlib.util
+import logging
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+from detection_ops import _arguments as check
+from detection_ops.legacy import _interface, _shims, _workers
+
+_logger = logging.getLogger("detection_ops.legacy")
+_installed: set[str] = set()
+
+
+def install(package: str = "maskrcnn_benchmark") -> None:
+    """Makes `from <package> import _C` give our functions, and supplies what else is missing.
+
+    Call it before anything imports that `_C`. It logs what it supplied, and holds in data-loader
+    workers too. A second call for the same package does nothing.
+
+    Args:
+        package: the name that the fork is imported by, such as "fcos_core".
+
+    Raises:
+        ModuleNotFoundError: if there is no such package on `sys.path`.
+    """
+    require_package(package)
+    if supplied := _supply(package):
+        # A warning, so that it shows in a program that has not set logging up yet.
+        _logger.warning("detection_ops.legacy supplied %s", ", ".join(supplied))
+
+
+def require_package(package: str) -> None:
+    if not isinstance(package, str):
+        raise check.wrong_type("install", "package", "a package's name", package)
+    if not all(part.isidentifier() for part in package.split(".")):
+        raise ValueError(
+            f"install: package must be a name to import, such as 'fcos_core', got '{package}'"
+        )
+    if not _is_package(package):
+        raise ModuleNotFoundError(
+            f"cannot find a package named '{package}': {_remedy(package)}", name=package
+        )
+
+
+def _is_package(name: str) -> bool:
+    if name in sys.modules:
+        return hasattr(sys.modules[name], "__path__")
+    parent = name.rpartition(".")[0]
+    if parent and not _is_package(parent):
+        return False
+    spec = importlib.util.find_spec(name)
+    return spec is not None and spec.submodule_search_locations is not None
+
+
+def _remedy(package: str) -> str:
+    for folder in (Path(), Path("lib")):
+        if folder.joinpath(*package.split("."), "__init__.py").is_file():
+            return f"its folder is not on the path, so set PYTHONPATH={folder.resolve()}"
+    return "check the name, and put the folder that holds it on PYTHONPATH"
+
+
+def _supply(package: str) -> list[str]:
+    """Returns the names of what it supplied."""
+    if package in _installed:
+        return []
+    shims = _shims.supply_missing()
+    extension = f"{package}._C"
+    # First, so that a binary left from an old build is never loaded.
+    sys.meta_path.insert(0, _ExtensionImporter(extension))
+    if sys.modules.pop(extension, None) is not None:
+        importlib.import_module(extension)
+    _workers.call_at_start(_supply, package)
+    _installed.add(package)
+    return [extension, *shims]
+
+
+class _ExtensionImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self, origin="detection_ops") if name == self._name else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update({name: getattr(_interface, name) for name in _interface.__all__})
