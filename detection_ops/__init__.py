@@ -18,7 +18,7 @@ from detection_ops._roi_align import RoIAlign, roi_align
 from detection_ops._roi_pool import RoIPool, roi_pool
 from detection_ops._soft_nms import soft_nms
 
-from detection_ops import _onnx as _onnx  # isort: skip
+from detection_ops import _onnx as _onnx, _script as _script  # isort: skip
 from detection_ops import layers  # isort: skip
 
 __version__ = "0.1.0"
@@ -43,9 +43,12 @@ __all__ = [
     "soft_nms",
 ]
 
-# Pickles name a class by its module. This keeps the private file names out of them.
+# Pickles name classes, and the functions in a torch.fx graph, by their module. This keeps the
+# private file names out of them.
 for _module in (MultiScaleRoIAlign, RoIAlign, RoIPool):
     _module.__module__ = __name__
+for _function in (batched_nms, box_iou, multilevel_roi_align, nms, roi_align, roi_pool):
+    _function.__module__ = __name__
 
 if _typing.TYPE_CHECKING:
     from detection_ops import legacy as legacy

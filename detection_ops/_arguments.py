@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-Boxes = Tensor | Sequence[Tensor]
 Size = int | Sequence[int]
+if TYPE_CHECKING:
+    Boxes = Tensor | Sequence[Tensor]
+    NamedMaps = Mapping[str, Tensor]
+    ImageShapes = Sequence[tuple[int, int]]
+else:  # TorchScript reads the annotations of `forward`, and has no abstract containers.
+    Boxes = Tensor | list[Tensor]
+    NamedMaps = dict[str, Tensor]
+    ImageShapes = list[tuple[int, int]]
 
 
 def wrong_type(op: str, name: str, expected: str, value: object) -> TypeError:
@@ -102,11 +109,13 @@ def output_size(op: str, value: Any, name: str = "output_size") -> tuple[int, in
 
 def is_channels_last(maps: Tensor) -> bool:
     """Whether channels vary fastest in memory. A slice of a channels-last tensor counts."""
-    shape = maps.shape
-    if len(shape) != 4 or shape[1] == 1 or maps.layout is not torch.strided:
+    if maps.layout != torch.strided or maps.dim() != 4:
         return False
     _, channel, row, column = maps.stride()
-    return bool(0 < channel < (column if shape[3] > 1 else row))
+    if channel >= row and channel >= column:  # without a size, of which torch.jit.trace would warn
+        return False
+    _, channels, _, width = maps.shape
+    return bool(channels != 1 and 0 < channel < (column if width > 1 else row))
 
 
 def same_device(op: str, first: Tensor, *others: Tensor | None) -> None:

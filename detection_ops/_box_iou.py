@@ -11,6 +11,7 @@ from torch import Tensor
 from detection_ops import _arguments as check
 from detection_ops._box_formats import FORMATS, area, corners, widened
 from detection_ops._dispatch import Op
+from detection_ops._fx import record_or_raise
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
@@ -24,8 +25,11 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     Returns:
         [..., N, M], in float64 if either input is, and otherwise in float32.
     """
-    check.tensor("box_iou", "boxes1", boxes1)
-    check.tensor("box_iou", "boxes2", boxes2)
+    try:
+        check.tensor("box_iou", "boxes1", boxes1)
+        check.tensor("box_iou", "boxes2", boxes2)
+    except TypeError as error:
+        return record_or_raise(error, box_iou, boxes1, boxes2, fmt)
     iou: Tensor
     if check.choice("box_iou", "fmt", fmt, FORMATS) == 0 and boxes1.dim() == boxes2.dim() == 2:
         iou = _op(boxes1, boxes2)

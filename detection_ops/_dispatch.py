@@ -23,6 +23,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from detection_ops._extension import library
+from detection_ops._transforms import at_this_level
 
 _NOT_BY_BOXES = (
     "roi_align and roi_pool have no derivative with respect to boxes: pass boxes.detach()"
@@ -50,7 +51,7 @@ class Op:
         self._differentiate = differentiate
         self._inputs = inputs
         self._refusal = refusal
-        library.impl(name, self._with_autograd, "Autograd")
+        library.impl(name, self._autograd_kernel, "Autograd")
 
     def __call__(self, *arguments: Any) -> Any:
         # Tracers must see the op itself, and under torch.func a wrapper can hide `requires_grad`.
@@ -67,6 +68,17 @@ class Op:
     def without_autograd(self, *arguments: Any) -> Any:
         with _AutoDispatchBelowAutograd():
             return self._overload(*arguments)
+
+    def _autograd_kernel(self, *arguments: Any) -> Any:
+        if not _are_functorch_transforms_active():
+            return self._with_autograd(*arguments)
+        values, others = self._inputs(*arguments)
+        if not _tracked((*values, *others)):
+            return self.without_autograd(*arguments)
+        stand_in = None
+        if _tracked(others):
+            stand_in = at_this_level(_NoDerivative.apply, self._refusal, *others)
+        return at_this_level(self._differentiate, arguments, stand_in, *values)
 
     def _with_autograd(self, *arguments: Any) -> Any:
         values, others = self._inputs(*arguments)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from detection_ops import _arguments as check
+from detection_ops._fx import record_or_raise
 
 # In the order of Metric in csrc/core/overlap.h.
 METRICS = ("iou", "ios", "diou")
@@ -39,7 +40,11 @@ def nms(
     Returns:
         The int64 indices of the kept boxes, best first. They are the same on every device.
     """
-    return _suppress("nms", boxes, scores, None, iou_threshold, max_output, offset, metric)
+    try:
+        return _suppress("nms", boxes, scores, None, iou_threshold, max_output, offset, metric)
+    except TypeError as error:
+        options = {"max_output": max_output, "offset": offset, "metric": metric}
+        return record_or_raise(error, nms, boxes, scores, iou_threshold, **options)
 
 
 def batched_nms(
@@ -56,10 +61,14 @@ def batched_nms(
 
     The result, and `max_output`, run over all groups together.
     """
-    groups = check.tensor("batched_nms", "idxs", idxs)
-    return _suppress(
-        "batched_nms", boxes, scores, groups, iou_threshold, max_output, offset, metric
-    )
+    try:
+        groups = check.tensor("batched_nms", "idxs", idxs)
+        return _suppress(
+            "batched_nms", boxes, scores, groups, iou_threshold, max_output, offset, metric
+        )
+    except TypeError as error:
+        options = {"max_output": max_output, "offset": offset, "metric": metric}
+        return record_or_raise(error, batched_nms, boxes, scores, idxs, iou_threshold, **options)
 
 
 def _suppress(

@@ -1,6 +1,6 @@
 """ROIAlign: function, Module, fake kernels and autograd."""
 
-from __future__ import annotations
+# No `from __future__ import annotations`: torch.fx cannot pickle a `forward` typed by strings.
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from detection_ops import _arguments as check
 from detection_ops._arguments import Boxes, Size
 from detection_ops._dispatch import Op, boxes_to_save, empty_maps
+from detection_ops._fx import record_or_raise
+from detection_ops._transforms import vmap_over_channels
 
 
 def roi_align(
@@ -40,15 +42,20 @@ def roi_align(
         [K, C, height, width], with the dtype and memory format of `input`.
     """
     name = "roi_align"
-    return pool_pyramid(
-        name,
-        [check.tensor(name, "input", input)],
-        boxes,
-        output_size,
-        [check.real(name, "spatial_scale", spatial_scale)],
-        sampling_ratio,
-        aligned,
-    )
+    try:
+        return pool_pyramid(
+            name,
+            [check.tensor(name, "input", input)],
+            boxes,
+            output_size,
+            [check.real(name, "spatial_scale", spatial_scale)],
+            sampling_ratio,
+            aligned,
+        )
+    except TypeError as error:
+        return record_or_raise(
+            error, roi_align, input, boxes, output_size, spatial_scale, sampling_ratio, aligned
+        )
 
 
 class RoIAlign(nn.Module):
@@ -169,6 +176,8 @@ _forward = Op("roi_align", _RoIAlignFunction.apply, lambda *given: (given[0], gi
 _backward = Op(
     "roi_align_backward", _RoIAlignBackwardFunction.apply, lambda *given: (given[:1], given[5])
 )
+vmap_over_channels("roi_align")
+vmap_over_channels("roi_align_backward")
 
 
 @torch.library.register_fake("detection_ops::roi_align")

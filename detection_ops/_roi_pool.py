@@ -1,6 +1,6 @@
 """ROIPool: function, Module, fake kernels and autograd."""
 
-from __future__ import annotations
+# No `from __future__ import annotations`: torch.fx cannot pickle a `forward` typed by strings.
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from detection_ops import _arguments as check
 from detection_ops._arguments import Boxes, Size
 from detection_ops._dispatch import Op, boxes_to_save, empty_maps
+from detection_ops._fx import record_or_raise
+from detection_ops._transforms import vmap_over_channels
 
 
 def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0) -> Tensor:
@@ -28,7 +30,10 @@ def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: floa
     Returns:
         [K, C, height, width], with the dtype and memory format of `input`.
     """
-    return pool_maxima(input, boxes, output_size, spatial_scale)
+    try:
+        return pool_maxima(input, boxes, output_size, spatial_scale)
+    except TypeError as error:
+        return record_or_raise(error, roi_pool, input, boxes, output_size, spatial_scale)
 
 
 class RoIPool(nn.Module):
@@ -136,6 +141,8 @@ _forward = Op("roi_pool", _RoIPoolFunction.apply, lambda *given: (given[:1], giv
 _backward = Op(
     "roi_pool_backward", _RoIPoolBackwardFunction.apply, lambda *given: (given[:1], given[6])
 )
+vmap_over_channels("roi_pool")
+vmap_over_channels("roi_pool_backward", leading=2)
 
 
 @torch.library.register_fake("detection_ops::roi_pool")
