@@ -7,10 +7,12 @@ state, so an instance can change between the two classes at any time.
 from __future__ import annotations
 
 import inspect
+from types import ModuleType
 
 from torchvision.models.detection import FCOS, RetinaNet
 from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
 from torchvision.models.detection.ssd import SSD
+from torchvision.ops import boxes, poolers
 
 from detection_ops._models.anchors import AcceleratedAnchorGenerator
 from detection_ops._models.box_coder import AcceleratedBoxCoder
@@ -41,6 +43,17 @@ STOCK: dict[type, type] = {
 }
 FASTER = {stock: faster for faster, stock in STOCK.items()}
 
+# The ops that each faster class does without. Users assign to these names, as for Soft-NMS.
+_BOX_OPS = boxes, ("batched_nms", "nms", "box_iou", "clip_boxes_to_image", "remove_small_boxes")
+_BYPASSED_OPS: dict[type, tuple[ModuleType, tuple[str, ...]]] = {
+    AcceleratedFCOS: _BOX_OPS,
+    AcceleratedMultiScaleRoIAlign: (poolers, ("roi_align",)),
+    AcceleratedRegionProposalNetwork: _BOX_OPS,
+    AcceleratedRetinaNet: _BOX_OPS,
+    AcceleratedRoIHeads: _BOX_OPS,
+    AcceleratedSSD: _BOX_OPS,
+}
+
 # Pickled models store these names, so this module must always have them.
 for _faster in STOCK:
     _faster.__module__ = __name__
@@ -53,6 +66,10 @@ def why_not_stock(part: object) -> str | None:
         for name, method in vars(kind).items():
             if name in vars(FASTER[kind]) and inspect.isfunction(method) and not is_stock(method):
                 return f"{kind.__name__}.{name} has been replaced"
+        module, names = _BYPASSED_OPS.get(FASTER[kind], (boxes, ()))
+        for name in names:
+            if not is_stock(getattr(module, name)):
+                return f"{module.__name__}.{name} has been replaced"
     is_users = kind not in STOCK and not kind.__module__.startswith("torchvision.")
     if is_users and isinstance(part, (*FASTER, *DETECTORS)):
         return f"{kind.__name__} is not one of torchvision's classes"

@@ -76,6 +76,7 @@ class AcceleratedSSD(EagerModule, SSD):
         boxes = self.box_coder.decode_single(deltas.flatten(0, 1), torch.cat(image_anchors))
         boxes = clipped(boxes.view_as(deltas), image_shapes)
         scores = head_outputs["cls_logits"].softmax(-1)[..., 1:]  # class 0 is the background
+        scores = scores.nan_to_num(-math.inf)  # `topk` would rank NaN first
         scores, rows = scores.topk(min(self.topk_candidates, scores.shape[1]), 1, sorted=False)
         boxes = rows_of(boxes, rows.flatten(1)).view(*rows.shape, 4)
         found = suppress(boxes, scores, self.score_thresh, self.nms_thresh, self.detections_per_img)

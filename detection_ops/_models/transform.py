@@ -38,11 +38,18 @@ class AcceleratedTransform(EagerModule, stock.GeneralizedRCNNTransform):
             zoom = [size[1] / seen[1], size[0] / seen[0]]
             found["boxes"] = _scaled(found["boxes"], zoom * 2)
             if "masks" in found:
-                found["masks"] = paste_masks(found["masks"], found["boxes"], size)
+                found["masks"] = paste_masks(_as_resized(found["masks"]), found["boxes"], size)
             if "keypoints" in found:
                 others = [1.0] * (found["keypoints"].shape[-1] - 2)
                 found["keypoints"] = _scaled(found["keypoints"], zoom + others)
         return result
+
+
+def _as_resized(masks: Tensor) -> Tensor:
+    """Stock pasting resizes each mask with `interpolate`, which CUDA's autocast runs in float32."""
+    if masks.is_cuda and torch.is_autocast_enabled("cuda") and len(masks) > 0:
+        return masks.to(torch.promote_types(masks.dtype, torch.float32))
+    return masks
 
 
 def _scaled(rows: Tensor, factors: list[float]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tests.models.detectors import (
     TWO_STAGE,
@@ -14,6 +15,7 @@ from tests.models.detectors import (
     each_kind,
     images_for,
     targets_for,
+    torchvision,
     train,
 )
 from tests.support.checks import assert_equal
@@ -151,6 +153,50 @@ def test_anchors_are_the_stock_bits(device, dtype):
     sizes = [(101, 168), (51, 84), (13, 21)]
     maps = [torch.empty(2, 0, *size, dtype=dtype, device=device) for size in sizes]
     assert_equal(*(m.anchor_generator(images, maps) for m in (accelerated_copy(model), model)))
+
+
+@pytest.mark.parametrize("strides", [(4,), (4, 16), (4, 8, 8), (16, 8, 4), (4, 16, 8)], ids=str)
+@pytest.mark.parametrize(
+    "mapper",
+    [{}, {"k_min": 1}, {"k_max": 2}, {"eps": 0.5}, {"s0": 20, "lvl0": 3}],
+    ids=str,
+)
+def test_any_pyramid_and_level_mapper(device, strides, mapper):
+    maps = {
+        str(i): noise(1, 2, 128 // stride, 128 // stride, dtype=torch.float64, device=device)
+        for i, stride in enumerate(strides)
+    }
+    sides = torch.linspace(3, 120, 20, dtype=torch.float64, device=device)[:, None]
+    inputs = maps, [4 + sides * sides.new_tensor([0, 0, 1, 1])], [(128, 128)]
+    model = detector("faster")
+    pooler = torchvision.ops.MultiScaleRoIAlign(list(maps), 3, 2, canonical_scale=48)
+    pooler(*inputs)  # it makes its mapper on the first call
+    vars(pooler.map_levels).update(mapper)
+    model.roi_heads.box_roi_pool = pooler
+    ours = accelerated_copy(model).roi_heads.box_roi_pool
+    torch.testing.assert_close(ours(*inputs), pooler(*inputs))
+
+
+@each_kind
+def test_nan_scores_do_not_crowd_out_the_others(device, kind):
+    model = detector(kind, device)
+    images = images_for(model)
+    images[0][:, :9, :9] = torch.nan
+    found, expected = detect(accelerated_copy(model), images), detect(model, images)
+    torch.testing.assert_close(found, expected, equal_nan=True)
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="needs a PyTorch that knows CUDA, but no GPU")
+@pytest.mark.parametrize("autocast", [False, True])
+def test_pasted_masks_have_the_dtype_that_cudas_autocast_resizes_in(monkeypatch, autocast):
+    transform = accelerated_copy(detector("mask")).transform
+    monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
+    with FakeTensorMode(), torch.autocast("cuda", enabled=autocast):
+        masks = torch.empty(3, 1, 4, 4, dtype=torch.float16, device="cuda")
+        found = {"boxes": torch.empty(3, 4, device="cuda"), "masks": masks}
+        transform.postprocess([found], [(9, 9)], [(9, 9)])
+        resized = torch.nn.functional.interpolate(masks, 9, mode="bilinear")
+    assert found["masks"].dtype == resized.dtype == (torch.float32 if autocast else torch.float16)
 
 
 def test_channels_last(device):

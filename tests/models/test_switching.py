@@ -195,6 +195,27 @@ def test_a_patched_class_is_left_alone_with_a_notice(caplog, monkeypatch):
     ]
 
 
+@pytest.mark.parametrize(
+    ("kind", "op", "part"),
+    [
+        ("faster", "boxes.nms", "model.rpn"),
+        ("faster", "boxes.batched_nms", "model.roi_heads"),
+        ("faster", "poolers.roi_align", "model.roi_heads.box_roi_pool"),
+        ("retinanet", "boxes.box_iou", "model"),
+        ("fcos", "boxes.clip_boxes_to_image", "model"),
+        ("ssd", "boxes.batched_nms", "model"),
+    ],
+)
+def test_a_part_whose_op_is_patched_is_left_alone_with_a_notice(
+    caplog, monkeypatch, kind, op, part
+):
+    monkeypatch.setattr(f"torchvision.ops.{op}", lambda *_: None)
+    model = ops.accelerate(detector(kind))
+    assert type(model.get_submodule(part.partition(".")[2])).__module__.startswith("torchvision")
+    reason = f"torchvision.ops.{op} has been replaced"
+    assert f"accelerate: left {part} alone, as {reason}" in notices(caplog)
+
+
 def test_functions_replaced_in_torchvision_are_still_called(monkeypatch):
     model = ops.accelerate(detector("mask"))
     images = images_for(model)
