@@ -10,14 +10,16 @@ from collections.abc import Callable
 from typing import Any
 
 from torch.fx import Proxy
-from torch.utils._pytree import tree_leaves
+from torch.fx.node import map_aggregate
 
 
 def record_or_raise(
     error: TypeError, function: Callable[..., Any], /, *arguments: Any, **keywords: Any
 ) -> Any:
     """The Proxy for this call of `function`, if any argument holds one."""
-    for value in tree_leaves((arguments, keywords)):
+    values: list[Any] = []
+    map_aggregate((arguments, keywords), values.append)
+    for value in values:
         if isinstance(value, Proxy):
             return value.tracer.create_proxy("call_function", function, arguments, keywords)
     raise error

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils import _pytree
 
 from detection_ops import _arguments as check
 from detection_ops._box_formats import FORMATS, corners
@@ -28,7 +28,10 @@ class Detections(NamedTuple):
 # Pickles and exported programs store this name, and load it only if it is registered.
 Detections.__module__ = "detection_ops"
 torch.serialization.add_safe_globals([Detections])
-_pytree._register_namedtuple(Detections, serialized_type_name="detection_ops.Detections")
+with contextlib.suppress(ImportError):  # the name is private, and only exporting needs it
+    from torch.utils._pytree import _register_namedtuple
+
+    _register_namedtuple(Detections, serialized_type_name="detection_ops.Detections")
 
 
 def multiclass_nms(

@@ -19,8 +19,8 @@ def paste_masks(
 
     Args:
         masks: [N, 1, h, w] or [N, h, w].
-        boxes: [N, 4] rows of (x1, y1, x2, y2). They may reach outside the image. A flipped or
-            non-finite one pastes nothing.
+        boxes: [N, 4] rows of (x1, y1, x2, y2). They may reach outside the image. One that is not
+            finite, or whose corners' pixels are flipped, pastes nothing.
         image_size: (height, width), or the side of a square.
         threshold: if given, the result is whether each pixel is above it.
 

@@ -1,4 +1,7 @@
-"""What `torch.func` needs: derivatives taken one transform at a time, and rules for `vmap`."""
+"""What `torch.func` needs: derivatives taken one transform at a time, and rules for `vmap`.
+
+PyTorch's private names are imported on use, so that losing one cannot break the package's import.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
-from torch.autograd.function import _SingleLevelFunction
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.autograd.forward_ad import unpack_dual
 
 from detection_ops._extension import library
 
@@ -22,6 +22,10 @@ def at_this_level(differentiate: Callable[..., Any], *inputs: Any) -> Any:
     must record the innermost transform alone, and leave the outer ones able to record the op.
     The public way, `setup_context`, slows eager calls and does not work inside a kernel.
     """
+    from torch._functorch.utils import enable_single_level_autograd_function
+    from torch.autograd.forward_ad import _set_fwd_grad_enabled
+    from torch.autograd.function import _SingleLevelFunction
+
     function: Any = getattr(differentiate, "__self__", None)
     if function is None:
         return differentiate(*inputs)
@@ -61,9 +65,18 @@ def vmap_over_channels(name: str, leading: int = 1) -> None:
     op = getattr(torch.ops.detection_ops, name).default
 
     def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:
+        from torch.utils._pytree import tree_leaves, tree_map
+
+        def member(index: int) -> Any:
+            return tree_map(
+                lambda value, axis: value if axis is None else value.select(axis, index),
+                arguments,
+                axes,
+            )
+
         size = info.batch_size
         if any(axis is not None for axis in tree_leaves(axes[leading:])):
-            results = [op(*_member(arguments, axes, index)) for index in range(size)]
+            results = [op(*member(index)) for index in range(size)]
             return tree_map(lambda *members: torch.stack(members), *results), 0
 
         def beside_channels(tensor: Tensor, axis: int | None) -> Tensor:
@@ -77,9 +90,3 @@ def vmap_over_channels(name: str, leading: int = 1) -> None:
         return tree_map(lambda tensor: tensor.unflatten(1, split), result), 1
 
     torch.library.register_vmap(op, rule, lib=library)
-
-
-def _member(arguments: tuple[Any, ...], axes: tuple[Any, ...], index: int) -> Any:
-    return tree_map(
-        lambda value, axis: value if axis is None else value.select(axis, index), arguments, axes
-    )

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from detection_ops._extension import library
 from detection_ops._onnx import boxes, rois
@@ -21,6 +20,7 @@ _LOWERINGS: dict[str, Callable[..., Any]] = {
     "box_iou": boxes.box_iou,
     "multiclass_nms": boxes.multiclass_nms,
     "nms": boxes.nms,
+    "paste_masks": rois.paste_masks,
     "roi_align": rois.roi_align,
     "roi_pool": rois.roi_pool,
     "soft_nms": boxes.soft_nms,
@@ -36,10 +36,16 @@ def _functionalize(
         return lowering(*arguments, **keywords)
 
 
-for _name, _lowering in _LOWERINGS.items():
-    torch.library.register_torch_dispatch(
-        f"detection_ops::{_name}",
-        FunctionalTensorMode,
-        functools.partial(_functionalize, _lowering),
-        lib=library,
-    )
+def _register() -> None:
+    try:
+        from torch._subclasses.functional_tensor import FunctionalTensorMode
+    except ImportError:
+        return  # The name is private. Without it only ONNX export fails, and names the op.
+    for name, lowering in _LOWERINGS.items():
+        rule = functools.partial(_functionalize, lowering)
+        torch.library.register_torch_dispatch(
+            f"detection_ops::{name}", FunctionalTensorMode, rule, lib=library
+        )
+
+
+_register()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -78,6 +78,11 @@ def roi_pool(
     pooled = maxima.view(windows.shape[0], height, width, input.shape[1]).permute(0, 3, 1, 2)
     no_argmax = input.new_zeros(0, *pooled.shape[1:], dtype=torch.int32)
     return _laid_out(rois.filled(pooled), input, channels_last), no_argmax
+
+
+def paste_masks(*_arguments: Any) -> NoReturn:
+    remedy = "export the small masks, and paste them outside the model"
+    raise nodes.inexpressible("paste_masks", "pasting", remedy)
 
 
 class _Rois(NamedTuple):

@@ -81,3 +81,22 @@ def test_it_imports_no_optional_package(package):
     imported = set(python(package, "-c", listing).stdout.split())
     assert "detection_ops" in imported
     assert not imported & {"onnx", "onnxscript", "torch._dynamo", "torchvision"}
+
+
+WITHOUT_PRIVATE_NAMES = """
+import torch
+del torch._subclasses.functional_tensor.FunctionalTensorMode
+del torch._functorch.utils.enable_single_level_autograd_function
+del torch.autograd.forward_ad._set_fwd_grad_enabled
+del torch.autograd.function._SingleLevelFunction
+del torch.utils._pytree._register_namedtuple, torch.utils._pytree.tree_leaves
+
+import detection_ops
+boxes = [torch.tensor([[0.0, 0, 2, 2]])]
+print(detection_ops.roi_align(torch.ones(1, 1, 4, 4), boxes, 2).sum().item())
+"""
+
+
+def test_eager_calls_outlive_the_private_names_that_other_tools_need(package):
+    result = python(package, "-c", WITHOUT_PRIVATE_NAMES)
+    assert result.stdout == "4.0\n", result.stderr

@@ -245,7 +245,7 @@ def test_the_legacy_layers():
         (BATCHED_NMS, torch.float64, "batched_nms: ONNX cannot express boxes of torch.float64"),
         (MULTICLASS_NMS.but(metric="diou"), torch.float32, "multiclass_nms: .* metric='diou'"),
         (SOFT_NMS, torch.float32, "soft_nms: ONNX cannot express"),
-        (PASTE_MASKS, torch.float32, "No ONNX function found for .*paste_masks"),
+        (PASTE_MASKS, torch.float32, "paste_masks: ONNX cannot express"),
     ],
     ids=["ios", "float64", "diou", "soft_nms", "paste_masks"],
 )
