@@ -10,6 +10,8 @@ from pathlib import Path
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m detection_ops")
+    # torch.distributed.launch puts this before `run`. The script gets its rank from LOCAL_RANK.
+    parser.add_argument("--local-rank", help=argparse.SUPPRESS)
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
     summary = "find the objects in a photograph that look like one example"
     _configure_demo(commands.add_parser("demo", help=summary, description=summary))

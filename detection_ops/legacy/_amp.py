@@ -12,14 +12,15 @@ import logging
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_map_only
 
+from detection_ops.legacy._autocast import LastingAutocast
 from detection_ops.legacy._loss_scale import LossScale, parameters_of
 
 __all__ = [
@@ -39,7 +40,7 @@ _logger = logging.getLogger("detection_ops.legacy")
 
 @dataclass
 class _State:
-    autocast_devices: set[str] = field(default_factory=set)
+    autocast: LastingAutocast = field(default_factory=LastingAutocast)
     # One for each loss. There are none in full precision, and no list before `initialize`.
     loss_scales: list[LossScale] | None = None
     overflowed: weakref.WeakKeyDictionary[Optimizer, bool] = field(
@@ -69,22 +70,23 @@ def initialize(
     mixed = enabled and opt_level == "O1"
     if loss_scale is None and mixed:
         loss_scale = "dynamic"
-    devices = sorted({p.device.type for model in _listed(models) for p in model.parameters()})
-    devices = devices or [_default_device()]
 
     _state.loss_scales = []
     if enabled and loss_scale is not None:
         if loss_scale != "dynamic":
             min_loss_scale = max_loss_scale = float(loss_scale)
-        _state.loss_scales = [
-            LossScale(devices[-1], min_loss_scale, max_loss_scale) for _ in range(num_losses)
-        ]
+        _state.loss_scales = [LossScale(min_loss_scale, max_loss_scale) for _ in range(num_losses)]
         for optimizer in _listed(optimizers):
-            optimizer.register_step_pre_hook(_skip_after_overflow)
+            if optimizer not in _state.overflowed:
+                _guard_step(optimizer)
             _state.overflowed[optimizer] = False
     if mixed:
-        for device in devices:
-            _start_autocast(device)
+        parameters = (p for model in _listed(models) for p in model.parameters())
+        _state.autocast.start(parameter.device.type for parameter in parameters)
+    elif _state.autocast.devices:
+        # Left on, it would run without the loss scaling that it needs.
+        _logger.warning("amp.initialize: mixed precision is now off, for earlier models too")
+        _state.autocast.stop()
     return models if optimizers is None else (models, optimizers)
 
 
@@ -97,15 +99,7 @@ def init(
 ) -> SimpleNamespace:
     """The older way in, for inference. Training needs `initialize`, as it did in apex."""
     if enabled:
-        _start_autocast(_default_device())
-
-        # There is no model to ask, and it may yet turn out to be on the other device.
-        def follow_first_layer(module: nn.Module, _inputs: object) -> None:
-            if (parameter := next(module.parameters(), None)) is not None:
-                hook.remove()
-                _start_autocast(parameter.device.type)
-
-        hook = nn.modules.module.register_module_forward_pre_hook(follow_first_layer)
+        _state.autocast.start([])
     return SimpleNamespace(is_active=lambda: enabled)
 
 
@@ -120,7 +114,8 @@ def scale_loss(
 ) -> Iterator[Tensor]:
     """Yields the loss to call `backward` on. On leaving, the gradients are unscaled.
 
-    If any overflowed, the optimizers skip their next step. The delays only saved apex time.
+    If any overflowed, the optimizers skip their next step. Either delay leaves that check, and
+    any change of scale, to a later call: ranks that accumulate apart must keep the same scale.
     """
     if _state.loss_scales is None:
         raise RuntimeError("amp.scale_loss: call amp.initialize first")
@@ -133,6 +128,9 @@ def scale_loss(
     scale = _state.loss_scales[loss_id]
     with disable_casts():
         yield scale.apply(loss, optimizers)
+        if delay_unscale or delay_overflow_check:
+            scale.remove_unchecked(optimizers)
+            return
         overflowed = scale.remove(optimizers)
     if overflowed:
         _logger.warning("Gradient overflow: skipping a step. The loss scale is %g", scale.value)
@@ -141,9 +139,7 @@ def scale_loss(
 
 @contextlib.contextmanager
 def disable_casts() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for device in _state.autocast_devices:
-            stack.enter_context(torch.autocast(device, enabled=False))
+    with _state.autocast.paused():
         yield
 
 
@@ -192,35 +188,38 @@ def _listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, (list, tuple)) else [values]
 
 
-def _default_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
+def _guard_step(optimizer: Optimizer) -> None:
+    """Makes `step` run in full precision, and change nothing after an overflow."""
+    step = optimizer.step
 
+    @functools.wraps(step)
+    def guarded(self: Optimizer, *arguments: Any, **options: Any) -> Any:
+        if _state.loss_scales and any(map(callable, [*arguments, options.get("closure")])):
+            raise NotImplementedError(
+                "detection_ops' apex.amp does not support a closure in optimizer.step, "
+                "whose overflow would reach the weights. Call backward before step"
+            )
+        if _state.overflowed.get(self):
+            _state.overflowed[self] = False
+            # An optimizer leaves a parameter with no gradient alone, momentum and decay included.
+            self.zero_grad(set_to_none=True)
+        with disable_casts():
+            return step(*arguments, **options)
 
-def _start_autocast(device: str) -> None:
-    # The cache is emptied on leaving an autocast block, so here it would keep outdated weights.
-    torch.set_autocast_cache_enabled(False)
-    torch.set_autocast_dtype(device, torch.float16)
-    torch.set_autocast_enabled(device, True)
-    _state.autocast_devices.add(device)
-
-
-def _skip_after_overflow(optimizer: Optimizer, *_arguments: object) -> None:
-    if _state.overflowed.get(optimizer):
-        _state.overflowed[optimizer] = False
-        # An optimizer leaves a parameter with no gradient alone, momentum and decay included.
-        optimizer.zero_grad(set_to_none=True)
+    # A method, because learning-rate schedulers unbind it.
+    optimizer.step = MethodType(guarded, optimizer)  # type: ignore[method-assign]
 
 
 def _casting(
     function: Callable[..., Any], source: torch.dtype, target: torch.dtype
 ) -> Callable[..., Any]:
     def cast(tensor: Tensor) -> Tensor:
-        is_mixed = tensor.device.type in _state.autocast_devices
+        is_mixed = tensor.device.type in _state.autocast.devices
         return tensor.to(target) if is_mixed and tensor.dtype == source else tensor
 
     @functools.wraps(function)
     def with_casts(*arguments: Any, **options: Any) -> Any:
-        if not any(map(torch.is_autocast_enabled, _state.autocast_devices)):
+        if not _state.autocast.renew():
             return function(*arguments, **options)
         arguments, options = tree_map_only(Tensor, cast, (arguments, options))
         # Otherwise autocast would lower a float function's products again.

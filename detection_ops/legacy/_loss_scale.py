@@ -23,9 +23,10 @@ def parameters_of(optimizers: list[Optimizer]) -> Iterator[Tensor]:
 class LossScale:
     """A dynamic scale that stays between two bounds. Equal bounds make it static."""
 
-    def __init__(self, device: str, lowest: float | None, highest: float) -> None:
+    def __init__(self, lowest: float | None, highest: float) -> None:
         self._lowest, self._highest = float(lowest or _LEAST_SCALE), float(highest)
-        self._scaler = torch.amp.GradScaler(device, init_scale=self._bounded(_INITIAL_SCALE))
+        # The scale follows the loss to its device. Naming CUDA only disables it without a GPU.
+        self._scaler = torch.amp.GradScaler("cpu", init_scale=self._bounded(_INITIAL_SCALE))
 
     @property
     def value(self) -> float:
@@ -49,6 +50,11 @@ class LossScale:
         if self._bounded(after) != after:
             self._scaler.update(self._bounded(after))
         return after < before
+
+    def remove_unchecked(self, optimizers: list[Optimizer]) -> None:
+        """Unscales the gradients. An overflow stays in them, for `remove` to find."""
+        if gradients := _gradients(optimizers):
+            torch._foreach_mul_(gradients, 1 / self.value)
 
     def state_dict(self) -> dict[str, Any]:
         """In apex's format."""

@@ -15,10 +15,17 @@ class LaunchError(Exception):
 
 
 def run(package: str, command_line: list[str], is_module: bool) -> None:
+    if command_line[:1] == ["--"]:
+        command_line = command_line[1:]
     if not command_line:
         raise LaunchError("name a script: python -m detection_ops run --package NAME SCRIPT ARGS")
     target = command_line[0]
-    if not is_module:
+    if is_module:
+        # Only the top package, as looking further imports it, which may need the shims.
+        top = target.partition(".")[0]
+        if not (top and importlib.util.find_spec(top)):
+            raise LaunchError(f"there is no module named '{target}'")
+    else:
         if not Path(target).is_file():
             raise LaunchError(f"there is no script at '{target}'")
         # `python -m` has put the current folder on the path too, which finds a checkout's package.
@@ -30,10 +37,8 @@ def run(package: str, command_line: list[str], is_module: bool) -> None:
     install(package)
 
     sys.argv = command_line
-    if not is_module:
-        # Absolute, as Python makes `__file__`, which a script may read after changing folder.
-        runpy.run_path(str(Path(target).absolute()), run_name="__main__")
-    elif importlib.util.find_spec(target.partition(".")[0]):
+    if is_module:
         runpy.run_module(target, run_name="__main__", alter_sys=True)
     else:
-        raise LaunchError(f"there is no module named '{target}'")
+        # Absolute, as Python makes `__file__`, which a script may read after changing folder.
+        runpy.run_path(str(Path(target).absolute()), run_name="__main__")

@@ -56,7 +56,8 @@ def _unscripted(function: Any) -> Any:
 def _numpy_aliases() -> Iterator[str]:
     if _imports("numpy"):
         aliases = {kind.__name__: kind for kind in (bool, complex, float, int, object, str)}
-        yield from _add_attributes(sys.modules["numpy"], **aliases)
+        numpy = sys.modules["numpy"]
+        yield from _add_attributes(numpy, **aliases, row_stack=numpy.vstack)
 
 
 def _apex() -> Iterator[str]:
@@ -102,21 +103,27 @@ class _MissingHelper:
 
 
 def _local_rank() -> Iterator[str]:
-    """torchrun sets LOCAL_RANK and passes no `--local_rank`, which leaves every rank on GPU 0."""
-    add_argument = argparse.ArgumentParser.add_argument
+    """torchrun sets LOCAL_RANK and passes no `--local_rank`, which leaves every rank on GPU 0.
+
+    torch.distributed.launch sets it too, and passes a `--local-rank` that forks do not know.
+    """
+    container = argparse._ActionsContainer  # the base of parsers and of their groups
+    add_argument = container.add_argument
     if "LOCAL_RANK" not in os.environ or hasattr(add_argument, "_supplies_local_rank"):
         return
     rank = os.environ["LOCAL_RANK"]
 
     @functools.wraps(add_argument)
-    def with_rank(parser: argparse.ArgumentParser, *names: str, **options: Any) -> argparse.Action:
+    def with_rank(parser: Any, *names: str, **options: Any) -> argparse.Action:
         if "--local_rank" in names:
             # argparse converts a string default as it would the argument.
             options.update(default=rank, required=False)
+            if (passed := f"--local-rank={rank}") in sys.argv:
+                sys.argv[sys.argv.index(passed)] = f"--local_rank={rank}"
         return add_argument(parser, *names, **options)
 
     vars(with_rank)["_supplies_local_rank"] = True
-    argparse.ArgumentParser.add_argument = with_rank  # type: ignore[method-assign, assignment]
+    container.add_argument = with_rank  # type: ignore[method-assign, assignment]
     yield f"--local_rank={rank}"
 
 

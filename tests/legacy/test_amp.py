@@ -2,6 +2,8 @@
 
 import copy
 import math
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -15,13 +17,8 @@ from tests.support.inputs import noise
 @pytest.fixture(autouse=True)
 def _restore_autocast(monkeypatch):
     monkeypatch.setattr(amp, "_state", amp._State())
-    hooks = nn.modules.module._global_forward_pre_hooks
-    before = hooks.copy()
-    # Leaving these blocks puts back the settings that the stand-in changes for good.
-    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-        yield
-    hooks.clear()
-    hooks.update(before)
+    yield
+    amp._state.autocast.stop()
 
 
 def linear(device):
@@ -30,11 +27,16 @@ def linear(device):
     return model, torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=0.1)
 
 
-def backward(model, optimizer, factor=2.0**-4):
+def backward(model, optimizer, factor=2.0**-4, **options):
     """The weight's gradient grows by `factor` in every place."""
     loss = model(torch.ones(1, 4, device=model.weight.device)).float().sum() * factor
-    with amp.scale_loss(loss, optimizer) as scaled:
+    with amp.scale_loss(loss, optimizer, **options) as scaled:
         scaled.backward()
+
+
+def in_another_thread(function, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def loss_scale():
@@ -122,6 +124,107 @@ def test_init_serves_inference_on_the_models_device(device, enabled, dtype):
     model, _ = linear(device)
     assert amp.init(enabled=enabled, verbose=False).is_active() == enabled
     assert model(noise(3, 4, device=device)).dtype == dtype
+
+
+each_way_in = pytest.mark.parametrize(
+    "start", [amp.initialize, lambda _: amp.init()], ids=["initialize", "init"]
+)
+
+
+@each_way_in
+def test_mixed_precision_holds_in_other_threads(device, start):
+    (model, _), x = linear(device), noise(3, 4, device=device)
+    start(model)
+    assert model(x).dtype == torch.float16
+    assert in_another_thread(model, x).dtype == torch.float16
+    assert in_another_thread(amp.float_function(model), x).dtype == torch.float32
+
+
+@each_way_in
+def test_mixed_precision_outlives_the_block_that_it_began_in(device, start):
+    (model, _), x = linear(device), noise(3, 4, device=device)
+    with torch.inference_mode():
+        start(model)
+        model(x)
+    assert model(x).dtype == torch.float16
+    with torch.autocast(device, enabled=False):
+        assert model(x).dtype == torch.float32
+
+
+def test_o1_is_ready_for_a_model_that_has_yet_to_move_to_the_gpu(monkeypatch):
+    model, _ = linear("cpu")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    amp.initialize(model, opt_level="O1")
+    assert torch.is_autocast_enabled("cuda")
+
+
+def test_a_model_may_move_after_initialize(device):
+    model, optimizer = amp.initialize(*linear("cpu"), opt_level="O1")
+    assert model.to(device)(noise(3, 4, device=device)).dtype == torch.float16
+    backward(model, optimizer, 2.0**-30)
+    assert model.weight.grad.unique().tolist() == [2.0**-30]
+
+
+def test_o0_after_o1_is_full_precision_and_says_so(device, caplog):
+    def settings():
+        return torch.get_autocast_dtype(device), torch.is_autocast_cache_enabled()
+
+    before = settings()
+    amp.initialize(*linear(device), opt_level="O1")
+    model, _ = amp.initialize(*linear(device), opt_level="O0")
+    assert model(noise(3, 4, device=device)).dtype == torch.float32
+    assert settings() == before
+    assert "mixed precision is now off" in caplog.text
+
+
+def test_an_optimizer_steps_in_full_precision(device):
+    class Preconditioned(torch.optim.SGD):
+        def step(self):
+            return model.weight @ model.weight.T
+
+    model, _ = linear(device)
+    _, optimizer = amp.initialize(model, Preconditioned(model.parameters()), opt_level="O1")
+    assert optimizer.step().dtype == torch.float32
+    assert (model.weight @ model.weight.T).dtype == torch.float16
+
+
+def test_schedulers_from_before_and_after_initialize_see_a_skipped_step():
+    model, optimizer = linear("cpu")
+    schedulers = [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
+    other = torch.optim.SGD(linear("cpu")[0].parameters())
+    amp.initialize(model, [optimizer, other], opt_level="O1")
+    schedulers.append(torch.optim.lr_scheduler.ExponentialLR(other, 0.5))
+    backward(model, [optimizer, other], math.inf)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for scheduler in schedulers:
+            scheduler.optimizer.step()
+            scheduler.step()
+    assert_equal(model.weight.data, noise(2, 4))
+
+
+def test_a_closure_is_refused_before_its_overflow_reaches_the_weights():
+    model, optimizer = amp.initialize(*linear("cpu"), opt_level="O1")
+    with pytest.raises(NotImplementedError, match="closure"):
+        optimizer.step(lambda: backward(model, optimizer, math.inf))
+    with pytest.raises(NotImplementedError, match="closure"):
+        optimizer.step(closure=lambda: backward(model, optimizer, math.inf))
+    assert_equal(model.weight.data, noise(2, 4))
+
+
+@pytest.mark.parametrize("delay", ["delay_unscale", "delay_overflow_check"])
+def test_a_delay_leaves_the_scale_to_the_last_backward_pass(device, delay):
+    # Under DDP's `no_sync`, only that pass is the same on every rank.
+    model, optimizer = amp.initialize(*linear(device), opt_level="O1")
+    backward(model, optimizer, 0.25, **{delay: True})
+    backward(model, optimizer, 0.125)
+    assert model.weight.grad.unique().tolist() == [0.375]
+    backward(model, optimizer, 1e6, **{delay: True})
+    assert loss_scale() == 2.0**16
+    backward(model, optimizer)
+    optimizer.step()
+    assert loss_scale() == 2.0**15
+    assert_equal(model.weight.data, noise(2, 4))
 
 
 def test_decorators_cast_only_under_mixed_precision(device):

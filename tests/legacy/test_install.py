@@ -19,12 +19,12 @@ FORK = Path(__file__).with_name("fork")
 RUN = ("-m", "detection_ops", "run", "--package", "toy_rcnn")
 
 
-def python(folder, *arguments, status=0):
+def python(folder, *arguments, status=0, **environment):
     path = [str(Path(detection_ops.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))} | environment,
         capture_output=True,
         text=True,
         timeout=600,
@@ -63,6 +63,24 @@ def test_run_under_torchrun_gives_each_rank_its_number(tmp_path):
     torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", *rendezvous
     python(FORK, *torchrun, *RUN, "tools/train.py", tmp_path, "--opt-level", "O1")
     assert trained(tmp_path, 0)["weights"] == trained(tmp_path, 1)["weights"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["script.py", "--local-rank=3"], [*RUN[:2], "--local-rank=3", *RUN[2:], "script.py"]],
+    ids=["install", "run"],
+)
+def test_the_older_launchers_flag_reaches_a_group_of_arguments(command, tmp_path):
+    # Each command is what `python -m torch.distributed.launch` gives rank 3.
+    script = """
+        import argparse, detection_ops
+        detection_ops.legacy.install("toy_rcnn")
+        parser = argparse.ArgumentParser()
+        parser.add_argument_group("distributed").add_argument("--local_rank", type=int, default=0)
+        print(parser.parse_args())
+    """
+    write(tmp_path, {"toy_rcnn/__init__.py": "", "script.py": script})
+    assert python(tmp_path, *command, LOCAL_RANK="3").stdout.strip() == "Namespace(local_rank=3)"
 
 
 @pytest.mark.parametrize("target", [["tools/show.py"], ["-m", "tools.show"]], ids=" ".join)
@@ -138,9 +156,11 @@ def test_what_is_really_there_is_kept(has_amp, tmp_path):
     script = f"""
         import numpy
         numpy.float = "mine"
+        vars(numpy).pop("row_stack", None)
         import fork
         import apex, cityscapesscripts
         assert apex.real and cityscapesscripts.real and numpy.float == "mine"
+        assert numpy.row_stack([[1], [2]]).shape == (2, 1)
         assert hasattr(apex.amp, "real") == {has_amp} != hasattr(apex.amp, "initialize")
     """
     files = {
@@ -174,6 +194,9 @@ def test_a_package_is_given_by_name():
     [
         ([], "name a script"),
         (["absent.py"], "no script at 'absent.py'"),
+        (["--", "absent.py"], "no script at 'absent.py'"),
+        (["--package", "json", "-m", "absent"], "no module named 'absent'"),
+        (["--package", "json", "-m", "./demo.py"], "no module named './demo.py'"),
         (["--package", "model", "demo.py"], "set PYTHONPATH={lib}"),
     ],
 )
