@@ -73,13 +73,15 @@ class AlignAxis {
       const auto weight = static_cast<T>(total * share);
       if (weight != 0) emit(pixel, weight);
     };
+    // Counts are doubles, which hold them exactly and spare the loop its conversions.
+    const auto count = static_cast<double>(last - first);
+    const int last_pixel = reach_.end - 1;
     int pixel = reach_.begin;
     double here = 0;  // the weight so far of `pixel`
     double next = 0;  // and of `pixel + 1`
-    for (int64_t i = first; i < last;) {
-      const double position = origin + static_cast<double>(i - first) * step;
-      const double inside = clamped(position, pixel, reach_.end - 1);
-      const int cell = static_cast<int>(inside);
+    for (double taken = 0; taken < count;) {
+      double position = origin + taken * step;
+      const int cell = greater(static_cast<int>(lesser(position, last_pixel)), pixel);
       if (cell != pixel) {
         flush(pixel, here);
         const bool adjacent = cell == pixel + 1;
@@ -89,13 +91,15 @@ class AlignAxis {
         pixel = cell;
       }
       // Interpolation is linear between two centres, so a run of samples there acts as its mean.
-      const int64_t run = step < kDenseStep ? run_length(position, cell, step, last - i) : 1;
-      const auto mass = static_cast<double>(run);
-      const double mean = position + 0.5 * (mass - 1) * step;
-      const double fraction = clamped(mean, cell, lesser(cell + 1, reach_.end - 1)) - cell;
+      double mass = 1;
+      if (step < kDenseStep) {
+        mass = run_length(position, cell, step, count - taken);
+        position = lesser(position + 0.5 * (mass - 1) * step, cell + 1);
+      }
+      const double fraction = cell < last_pixel && position > cell ? position - cell : 0;
       here += mass * (1 - fraction);
       next += mass * fraction;
-      i += run;
+      taken += mass;
     }
     flush(pixel, here);
     flush(pixel + 1, next);
@@ -142,11 +146,11 @@ class AlignAxis {
   }
 
   // How many of the `left` samples from `position` on come before the next pixel centre.
-  OPS_INLINE int64_t run_length(double position, int cell, double step, int64_t left) const {
+  OPS_INLINE double run_length(double position, int cell, double step, double left) const {
     if (cell == reach_.end - 1 || step == 0) return left;
     const double next_centre = position < cell ? cell : cell + 1;
     const double further = (next_centre - position) / step;
-    return 1 + static_cast<int64_t>(lesser(further, static_cast<double>(left - 1)));
+    return 1 + floor(lesser(further, left - 1));
   }
 
   double start_;
