@@ -13,6 +13,11 @@ def inexpressible(op: str, what: str, remedy: str) -> NotImplementedError:
     return NotImplementedError(f"{op}: ONNX cannot express {what}: {remedy}")
 
 
+def _node(name: str, inputs: list[Tensor], *attributes: dict[str, Any], **result: Any) -> Tensor:
+    # PyTorch puts the stand-in for the result on the CPU, wherever the inputs are.
+    return torch.onnx.ops.symbolic(name, inputs, *attributes, **result).to(inputs[0].device)
+
+
 def roi_align(
     maps: Tensor,
     images: Tensor,
@@ -28,7 +33,7 @@ def roi_align(
         "output_width": size[1],
         "sampling_ratio": max(sampling_ratio, 0),
     }
-    return torch.onnx.ops.symbolic(
+    return _node(
         "RoiAlign",
         [maps, corners.to(maps.dtype), images],
         attributes,
@@ -39,7 +44,7 @@ def roi_align(
 
 def window_maxima(maps: Tensor, windows: Tensor) -> Tensor:
     """[K, C] maxima, in rows of (image, left, top, right, bottom) that name pixels inclusively."""
-    return torch.onnx.ops.symbolic(
+    return _node(
         "MaxRoiPool",
         [maps, windows.to(maps.dtype)],
         {"pooled_shape": [1, 1]},
@@ -58,10 +63,10 @@ def survivors(corners: Tensor, scores: Tensor, iou_threshold: float, limit: int)
     # A node can declare a length that depends on the data only by borrowing one. This one's value
     # is wrong, so nothing may ask for the size of `places`.
     unknown = corners.nonzero().shape[0]
-    places = torch.onnx.ops.symbolic(
+    places = _node(
         "NonMaxSuppression", [corners, scores, *settings], dtype=torch.int64, shape=[unknown, 3]
     )
-    return torch.onnx.ops.symbolic(
+    return _node(
         "ScatterND",
         [torch.zeros_like(scores, dtype=torch.bool), places, places.select(1, 0) >= 0],
         dtype=torch.bool,
