@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import detection_ops as ops
-from tests.support.inputs import clustered_boxes, each_dtype, falling_scores, floats
-from tests.support.operators import BATCHED_NMS, each_metric, each_nms_op
+from tests.support.inputs import clustered_boxes, disjoint_boxes, each_dtype, falling_scores, floats
+from tests.support.operators import BATCHED_NMS, NMS, each_metric, each_nms_op
 from tests.support.strategies import boxes_scores_and_groups
 
 
@@ -51,8 +51,26 @@ def test_small_problems_full_of_ties_and_odd_values(device, metric, tensors, thr
     op.check([tensor.to(device) for tensor in tensors])
 
 
+@each_metric
+@pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.parametrize("threshold", [0, 1e-42, 0.01, 0.5, 0.999])
+@pytest.mark.parametrize(("origin", "side"), [(0, 100), (-0.3, 0.7), (2**20, 3), (0, 1e-21)])
+def test_slices_of_a_box_around_the_threshold(device, origin, side, threshold, offset, metric):
+    # A slice reaches no further into its box than it must, which tries CUDA's quick rejection.
+    shares = (threshold + torch.linspace(-0.02, 0.02, 16, dtype=torch.float64)).repeat(4)
+    boxes = floats([0, 0, 1, 1], dtype=torch.float64).repeat(len(shares), 2, 1) * side
+    edges = torch.arange(4).repeat_interleave(16)
+    reach = shares * (side + offset) - offset
+    boxes[torch.arange(len(shares)), 0, edges] = torch.where(edges < 2, side - reach, reach)
+    op = NMS.but(iou_threshold=threshold, offset=offset, metric=metric)
+    # Among boxes far away, since a few are tested without the rejection.
+    others = disjoint_boxes(30) - 10**4
+    for pair in (boxes + origin).float():
+        op.check([torch.cat([others, pair]).to(device), falling_scores(32, device)])
+
+
 @each_nms_op
 @each_metric
 @each_dtype(dtypes=[torch.float32, torch.float64])
-def test_several_panels(device, op, metric, dtype):
+def test_thousands_of_boxes(device, op, metric, dtype):
     op.but(metric=metric).check(op.inputs(device, dtype, count=4200))

@@ -1,8 +1,9 @@
 """NMS on both sides of every size at which the kernels change method.
 
-CUDA settles 32 and 1,024 boxes at a time, in panels of 2,048, and after 16,384 changes its sort
-and takes to a tree. The CPU changes its sort at 256, threads within a group after a thousand kept
-boxes, and takes to a tree if 1,536 are kept with 8,192 to go. test_nms_tree.py has more on trees.
+CUDA settles 32 boxes at a time. After 6,144 it ranks them in tiles of 1,024 and sorts them by
+group, and after 32,768 it takes to a tree. The CPU changes its sort at 256, threads within a group
+after a thousand kept boxes, and takes to a tree if 1,536 are kept with 8,192 to go.
+test_nms_tree.py has more on trees.
 """
 
 import math
@@ -24,8 +25,8 @@ from tests.support.inputs import (
 )
 from tests.support.operators import BATCHED_NMS, NMS, each_nms_op
 
-EDGES = [1, 2, 31, 32, 33, 255, 256, 257, 1023, 1024, 1025, 2047, 2048, 2049, 4097, 16384, 16385]
-each_size = pytest.mark.parametrize("count", [33, 1025, 4100, 16385])
+EDGES = [1, 2, 31, 32, 33, 255, 256, 257, 1023, 1024, 1025, 2049, 6143, 6144, 6145, 7169, 16417]
+each_size = pytest.mark.parametrize("count", [33, 1025, 6200, 32768])
 
 
 @each_nms_op
@@ -79,7 +80,7 @@ def test_duplicates_ranked_far_behind_their_originals(device, count):
     assert_equal(result, torch.arange(count // 2 + 1))
 
 
-@pytest.mark.parametrize("count", [33, 1025, 4100, 70_000])
+@pytest.mark.parametrize("count", [33, 1025, 6200, 32768, 70_000])
 def test_one_box_per_group(device, count):
     boxes = floats([0, 0, 9, 9], device).repeat(count, 1)
     groups = torch.randperm(count, generator=seeded(0)).to(device)
@@ -97,9 +98,9 @@ def test_groups_of_very_different_sizes(device, repeats):
 
 
 @each_nms_op
-@pytest.mark.parametrize("count", [5000, 17000])
+@pytest.mark.parametrize("count", [5000, 17000, 33000])
 def test_max_output_on_either_side_of_a_block(device, op, count):
-    tensors = op.tensors(device, *clustered_boxes(count, per_object=count // 1500))
+    tensors = op.tensors(device, *clustered_boxes(count, per_object=min(count // 1500, 11)))
     full = op(*tensors)
     assert len(full) > 2049
     for limit in (1, 32, 33, 1023, 1024, 1025, 2048, 2049, len(full) - 1, len(full), len(full) + 1):

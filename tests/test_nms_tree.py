@@ -1,6 +1,6 @@
 """NMS through a tree of boxes, which must prune nothing that could matter, whatever the scene.
 
-A node has 32 children on CUDA and 16 on the CPU.
+A node has 32 children on CUDA and 16 on the CPU. The same scenes test the pruning in CUDA's pairs.
 """
 
 import math
@@ -22,7 +22,15 @@ from tests.support.inputs import (
 )
 from tests.support.operators import BATCHED_NMS, NMS, each_metric
 
-COUNT = 16_500
+each_path = pytest.mark.parametrize(
+    ("device", "count"),
+    [
+        ("cpu", 16_500),
+        pytest.param("cuda", 8000, marks=pytest.mark.cuda),
+        pytest.param("cuda", 32_000, marks=pytest.mark.cuda),
+    ],
+    ids=["cpu", "cuda-pairs", "cuda-tree"],
+)
 # Boxes apart from all others, ranked first, that send the CPU to its tree.
 LEADERS = 1536
 
@@ -33,7 +41,7 @@ def behind_leaders(device, boxes, scores):
     return [tensor.to(device) for tensor in tensors]
 
 
-def crowds(count=COUNT):
+def crowds(count):
     return clustered_boxes(count, per_object=count // 80)
 
 
@@ -42,9 +50,9 @@ def sized(boxes, sizes):
     return torch.cat([centres - sizes / 2, centres + sizes / 2], 1)
 
 
-def scene(name):
-    boxes, scores = crowds()
-    uniform = torch.rand(COUNT, 2, generator=seeded(1))
+def scene(name, count):
+    boxes, scores = crowds(count)
+    uniform = torch.rand(count, 2, generator=seeded(1))
     if name == "all-sizes":
         boxes[::7] = sized(boxes, 2 ** (20 * uniform[:, :1] - 6))[::7]
     elif name == "slivers":
@@ -63,6 +71,7 @@ def scene(name):
     return boxes, scores
 
 
+@each_path
 @each_metric
 @pytest.mark.parametrize(
     "name",
@@ -76,27 +85,26 @@ def scene(name):
         "whole-numbers",
     ],
 )
-def test_scenes(device, name, metric):
+def test_scenes(device, count, name, metric):
     op = NMS.but(metric=metric, offset=int(name == "whole-numbers"))
-    op.check(behind_leaders(device, *scene(name)))
+    op.check(behind_leaders(device, *scene(name, count)))
 
 
+@each_path
 @each_dtype(dtypes=[torch.float32, torch.float64, torch.int32])
 @pytest.mark.parametrize("threshold", [0, 0.75])
-def test_thresholds_and_types(device, threshold, dtype):
-    boxes, scores = crowds()
+def test_thresholds_and_types(device, count, threshold, dtype):
+    boxes, scores = crowds(count)
     NMS.but(iou_threshold=threshold).check(behind_leaders(device, boxes.to(dtype), scores))
 
 
-@pytest.mark.parametrize(
-    "total", [LEADERS + 8191, LEADERS + 8192, 16_384, 16_385, 32_768, 32_769, 65_536, 65_537]
-)
+@pytest.mark.parametrize("total", [LEADERS + 8191, LEADERS + 8192, 32_768, 32_769, 65_536, 65_537])
 def test_either_side_of_a_new_path_or_level(device, total):
     NMS.but(iou_threshold=0.3).check(behind_leaders(device, *crowds(total - LEADERS)))
 
 
 def test_several_groups_with_a_tree_each(device):
-    boxes, scores = behind_leaders(device, *crowds(9000))
+    boxes, scores = behind_leaders(device, *crowds(9500))
     groups = torch.arange(3, device=device).repeat_interleave(len(boxes))
     jitter = groups[:, None] * floats([0, 0, 3, 0], device)
     BATCHED_NMS.check([boxes.repeat(3, 1) + jitter, scores.repeat(3), groups])

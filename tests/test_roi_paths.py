@@ -1,5 +1,7 @@
 """The ROI ops on both sides of every size at which the kernels change method."""
 
+import math
+
 import pytest
 import torch
 
@@ -23,7 +25,7 @@ def check_both_layouts(op, tensors):
 @each_dtype()
 @pytest.mark.parametrize("channels", [1, 3, 8, 33, 45, 64, 130])
 def test_channel_blocks(device, op, channels, dtype):
-    # The CPU takes 32, 8 or 1 channels at a time. CUDA takes 16 bytes, and 128 channels a block.
+    # The CPU takes 32, 8 or 1 channels at a time. CUDA takes 8 from NCHW, or 16 adjacent bytes.
     check_both_layouts(op, op.inputs(device, dtype, channels=channels, count=12))
 
 
@@ -53,10 +55,10 @@ def test_bin_tiles(device, op, size, channels):
 @each_dtype()
 @pytest.mark.parametrize("channels", [8, 45, 136])
 def test_staged_maps(device, op, channels, dtype):
-    # From 2^18 outputs on, CUDA transposes NCHW maps first. The CPU copies them when that pays.
+    # From 2^23 outputs on, CUDA transposes NCHW maps first. The CPU copies them when that pays.
     op = op.but(size=(8, 8))
     tensors = op.inputs(device, dtype, channels=channels, count=12)
-    repeats = 2**18 // (12 * channels * 64) + 1
+    repeats = 2 ** (23 if device == "cuda" else 18) // (12 * channels * 64) + 1
     few = op.check(tensors)[0]
     many = op(*tensors[:-1], tensors[-1].repeat(repeats, 1))
     assert_same_bits(many, few.repeat(repeats, 1, 1, 1))
@@ -65,12 +67,56 @@ def test_staged_maps(device, op, channels, dtype):
 @each_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float32])
 def test_staged_maps_that_the_rois_barely_cover(device, op, dtype):
-    # Only what the ROIs reach is staged, so a missed border would be read uninitialised.
+    # The CPU stages only what the ROIs reach, so a missed border would be read uninitialised.
     op = op.but(size=(16, 16))
     *maps, rois = op.inputs(device, dtype, images=3, channels=64, shape=(70, 150), count=20)
     rois[:, 0] = rois[:, 0].clamp(min=1)
     rois[:, 3:] = rois[:, 1:3] + (rois[:, 3:] - rois[:, 1:3]) / 8
     check_both_layouts(op, [*maps, rois])
+
+
+@pytest.mark.cuda
+@each_roi_op
+@pytest.mark.parametrize("size", [(7, 7), (14, 14), (39, 41)], ids=str)
+def test_transposed_maps_for_each_size_of_output_tile(op, size):
+    op = op.but(size=size)
+    tensors = op.inputs("cuda", channels=44, count=8)
+    few = op.check(tensors)[0]
+    repeats = 2**23 // few.numel() + 1
+    many = op(*tensors[:-1], tensors[-1].repeat(repeats, 1))
+    assert_same_bits(many, few.repeat(repeats, 1, 1, 1))
+
+
+@each_roi_op
+@each_dtype(dtypes=[torch.float16, torch.float32])
+@pytest.mark.parametrize(("size", "count"), [((2, 3), 520), ((7, 7), 48), ((20, 17), 48)], ids=str)
+def test_many_tiles_of_which_some_are_crowded_and_some_bare(device, op, size, count, dtype):
+    # With 512 blocks, CUDA's backward pass takes four channels in a lane. With 512 ROIs as well,
+    # it orders its tiles.
+    op = op.but(size=size)
+    *maps, rois = op.inputs(device, dtype, channels=132, shape=(85, 100), count=count)
+    rois[8:, 1:] = rois[8:, 1:] / 16 + 40
+    tensors = [*maps, rois]
+    grad = op.upstream(tensors).contiguous(memory_format=NHWC)
+    grad[0, :2, 0, 0] = floats([math.inf, math.nan])
+    whole = op.results([*(x.contiguous(memory_format=NHWC) for x in maps), rois], grad)
+    assert_same_bits(op.results(tensors, grad), whole)
+    for part in (slice(0, 4), slice(127, 132)):
+        results = op.results([*(feature[:, part] for feature in maps), rois], grad[:, part])
+        assert_same_bits(results, [result[:, part] for result in whole])
+    # `results` is of the last part, whose gradient is finite.
+    op.check([*(feature[:, part] for feature in maps), rois], grad[:, part])
+
+
+@each_align_op
+@pytest.mark.parametrize("sampling_ratio", [1, 2, 3, -1])
+def test_bins_of_every_count_of_taps(device, op, sampling_ratio):
+    # CUDA has a loop for each of two to four taps, and lists the columns of an ROI that skips some.
+    op = op.but(size=(4, 4), sampling_ratio=sampling_ratio)
+    *maps, _ = op.inputs(device, images=1, channels=8, shape=(40, 40))
+    sides = torch.cartesian_prod(*[floats([0.5, 3, 8, 13, 16, 23, 30, 50, 76, 120])] * 2)
+    corners = floats([0, 2.0, 0.7]).expand(len(sides), 3)
+    check_both_layouts(op, [*maps, torch.cat([corners, corners[:, 1:] + sides], 1).to(device)])
 
 
 @each_roi_op

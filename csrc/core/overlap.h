@@ -88,6 +88,31 @@ struct Overlap {
     return intersect(box, bounds.hull) & (share > threshold);
   }
 
+  // Scalars only. To exceed the threshold with `box`, another must reach that share of the way into
+  // it from each side. So it passes `enters` with this smaller box, whose edges may cross.
+  OPS_INLINE Box<V> core_of(const Box<V>& box) const {
+    const V least = metric == Metric::kIos ? 0 : lesser(threshold, 1);
+    const auto inset = [&](V side) { return V(0.99) * least * (side + offset) - V(1.01) * offset; };
+    const V dx = inset(box.x2 - box.x1);
+    const V dy = inset(box.y2 - box.y1);
+    const Box<V> core = {box.x1 + dx, box.y1 + dy, box.x2 - dx, box.y2 - dy};
+    // Rounding could defeat the margins, so each edge is proved, by the steps of `exceeded`.
+    const auto too_little = [&](const Box<V>& part) {
+      return !intersect(box, part) | (intersection(box, part) / area(box) < V(0.999) * least);
+    };
+    const bool proved = too_little({box.x1, box.y1, core.x1, box.y2}) &
+                        too_little({box.x1, box.y1, box.x2, core.y1}) &
+                        too_little({core.x2, box.y1, box.x2, box.y2}) &
+                        too_little({box.x1, core.y2, box.x2, box.y2});
+    const auto infinity = static_cast<V>(bit_cast<float>(0x7f800000U));
+    return proved ? core : Box<V>{-infinity, -infinity, infinity, infinity};
+  }
+
+  OPS_INLINE static bool enters(const Box<V>& other, const Box<V>& core) {
+    return (other.x2 > core.x1) & (other.y2 > core.y1) & (other.x1 < core.x2) &
+           (other.y1 < core.y2);
+  }
+
   // From 0 to 1. It is 0 also where an area overflows or underflows.
   OPS_INLINE V iou(const Box<V>& a, const V& area_a, const Box<V>& b, const V& area_b) const {
     const V share = IntersectionOverUnion::share(intersection(a, b), area_a, area_b);

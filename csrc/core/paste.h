@@ -22,10 +22,10 @@ struct Blend {
 // Where one axis of a mask lands.
 template <typename V>
 struct Stretch {
-  Span pixels = {0, 0};  // within the image
-  V origin = 0;          // the box's first pixel, which may be outside it
-  V step = 0;            // cells per pixel
-  V last_cell = 0;       // counting the border
+  Span pixels;  // within the image
+  V origin;     // the box's first pixel, which may be outside it
+  V step;       // cells per pixel
+  V last_cell;  // counting the border
 
   // For a pixel in `pixels`.
   OPS_INLINE Blend<V> at(int pixel) const {

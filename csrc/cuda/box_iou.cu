@@ -1,7 +1,9 @@
 // Pairwise IoU. A block holds some rows' boxes in shared memory. A thread holds one column's box
 // and goes down those rows, so a warp writes adjacent values. The writes bound it.
-#include "cuda/greedy.cuh"
+#include "cuda/device.cuh"
 #include "cuda/launch.cuh"
+#include "cuda/stored_box.cuh"
+#include "cuda/tuning.h"
 
 namespace detection_ops::cuda {
 namespace {

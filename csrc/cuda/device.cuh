@@ -35,6 +35,8 @@ __device__ __forceinline__ Vec<T, kWidth> load_if(bool wanted, const T* from) {
   return bit_cast<Vec<T, kWidth>>(bits);
 }
 
+constexpr int kCacheLine = 128;
+
 // Starts to bring a cache line into L2.
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
@@ -47,38 +49,6 @@ __device__ __forceinline__ T* opaque(T* pointer) {
   return pointer;
 }
 
-// Whether `maps` can be read as Channels<T, width>, for a width above 1.
-template <typename T>
-bool holds_vectors(const Maps& maps, int width) {
-  const auto first = static_cast<int64_t>(reinterpret_cast<uintptr_t>(maps.data) / sizeof(T));
-  const int64_t extent = maps.height * maps.stride_y + maps.width * maps.stride_x;
-  return maps.stride_c == 1 && extent / width <= UINT32_MAX &&
-         (first | maps.channels | maps.stride_n | maps.stride_y | maps.stride_x) % width == 0;
-}
-
-// Reads kWidth adjacent channels of one map. Vectors are counted in 32 bits, which halves the
-// instructions in an inner loop. Single channels can have any strides.
-template <typename T, int kWidth>
-class Channels {
- public:
-  // `data` points to the first channel of the first pixel.
-  __device__ __forceinline__ Channels(const T* data, const Maps& maps)
-      : data_(opaque(reinterpret_cast<const Vec<T, kWidth>*>(data))),
-        stride_y_(static_cast<Index>(static_cast<uint64_t>(maps.stride_y) / kWidth)),
-        stride_x_(static_cast<Index>(static_cast<uint64_t>(maps.stride_x) / kWidth)) {}
-
-  __device__ __forceinline__ Vec<T, kWidth> read_if(bool wanted, unsigned y, unsigned x) const {
-    return load_if<kWidth>(wanted, data_[y * stride_y_ + x * stride_x_].at);
-  }
-
- private:
-  using Index = std::conditional_t<kWidth == 1, uint64_t, uint32_t>;
-
-  const Vec<T, kWidth>* data_;
-  Index stride_y_;
-  Index stride_x_;
-};
-
 template <typename T, int kWidth>
 __device__ __forceinline__ void store(T* to, const Vec<T, kWidth>& values) {
   using Bits = Word<lesser(sizeof(T) * kWidth, 16)>;
@@ -87,6 +57,13 @@ __device__ __forceinline__ void store(T* to, const Vec<T, kWidth>& values) {
   for (int i = 0; i < sizeof(values) / sizeof(Bits); ++i) {
     reinterpret_cast<Bits*>(to)[i] = words.at[i];
   }
+}
+
+// Writes up to 16 bytes of a result, to be evicted from L2 before the inputs that are still in use.
+template <typename T, typename Value>
+__device__ __forceinline__ void stream_out(T* to, const Value& value) {
+  using Bits = Word<sizeof(Value)>;
+  __stcs(reinterpret_cast<Bits*>(to), bit_cast<Bits>(value));
 }
 
 template <typename T, int kWidth>
@@ -105,6 +82,24 @@ __device__ __forceinline__ void add_scaled(Vec<Wide<T>, kWidth>& sum, Wide<T> we
   for (int i = 0; i < kWidth; ++i) sum.at[i] = fma(weight, widen(values.at[i]), sum.at[i]);
 }
 
+// For a `number` from 0 to 2^16 and a positive `divisor`. The half keeps the true quotient further
+// from an integer than the error of the fast division.
+__device__ __forceinline__ int small_quotient(int number, int divisor) {
+  return static_cast<int>(
+      __fdividef(static_cast<float>(number) + 0.5F, static_cast<float>(divisor)));
+}
+
+// For a positive `value`.
+OPS_INLINE int ceil_log2(int value) {
+#ifdef __CUDA_ARCH__
+  return last_bit(value - 1) + 1;
+#else
+  int bits = 0;
+  while ((int64_t{1} << bits) < value) ++bits;
+  return bits;
+#endif
+}
+
 // Divides numbers in [0, 2^31) by multiplying (Granlund and Montgomery, 1994).
 class Divisor {
  public:
@@ -114,10 +109,11 @@ class Divisor {
   };
 
   Divisor() = default;
-  explicit Divisor(int value) : value_(greater(value, 1)) {
-    while ((uint64_t{1} << shift_) < static_cast<uint64_t>(value_)) ++shift_;
+  OPS_INLINE explicit Divisor(int value) : value_(greater(value, 1)), shift_(ceil_log2(value_)) {
     multiplier_ = static_cast<uint32_t>((((uint64_t{1} << shift_) - value_) << 32) / value_ + 1);
   }
+
+  __device__ __forceinline__ int value() const { return value_; }
 
   __device__ __forceinline__ Result divide(int number) const {
     const auto bits = static_cast<uint32_t>(number);
@@ -126,9 +122,9 @@ class Divisor {
   }
 
  private:
-  int value_ = 1;
-  int shift_ = 0;
-  uint32_t multiplier_ = 1;
+  int value_;
+  int shift_;
+  uint32_t multiplier_;
 };
 
 }  // namespace detection_ops::cuda

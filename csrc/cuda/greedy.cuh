@@ -3,17 +3,13 @@
 
 #include "cuda/device.cuh"
 #include "cuda/solve.h"
+#include "cuda/stored_box.cuh"
 #include "cuda/tuning.h"
 
 namespace detection_ops::cuda {
 
 // A warp for each lane.
 constexpr int kSquareBlock = kWarpSize * kWarpSize;
-
-template <typename T>
-struct alignas(16) StoredBox {
-  Box<T> box;
-};
 
 template <typename T>
 struct Candidate {
@@ -68,23 +64,19 @@ struct Rivals {
   }
 
   // With the whole warp. Bit i says whether box i would drop `candidate`, for the bits in `wanted`.
+  // `core` is the overlap's core_of the candidate.
   __device__ __forceinline__ unsigned dropping(const Overlap<T>& overlap,
-                                               const Candidate<T>& candidate, bool grouped,
-                                               unsigned wanted) const {
+                                               const Candidate<T>& candidate, const Box<T>& core,
+                                               bool grouped, unsigned wanted) const {
     // Few pairs can matter. Cheap tests, which all lanes run, find those first.
     unsigned nearby = wanted;
     const auto many = [&] { return any_lane(__popc(nearby) > tuning::kNmsFewRivals); };
-    if (grouped && many()) {
-#pragma unroll
-      for (int i = 0; i < kWarpSize; ++i) {
-        if (groups[i] != candidate.group) nearby &= ~(1U << i);
-      }
-    }
+    if (grouped && many()) nearby &= hashed_like(candidate.group);
     if (many()) {
 #pragma unroll
       for (int i = 0; i < kWarpSize; ++i) {
         const StoredBox<T> rival = boxes[i];
-        if (!overlap.intersect(rival.box, candidate.box)) nearby &= ~(1U << i);
+        if (!Overlap<T>::enters(rival.box, core)) nearby &= ~(1U << i);
       }
     }
     unsigned found = 0;
@@ -93,6 +85,21 @@ struct Rivals {
       if (candidate.clashes(overlap, (*this)[i])) found |= 1U << i;
     }
     return found;
+  }
+
+ private:
+  // The boxes whose groups hash as `group` does. A vote compares one bit for all pairs.
+  __device__ __forceinline__ unsigned hashed_like(uint64_t group) const {
+    constexpr int kBits = 8;
+    const auto own = static_cast<unsigned>(group_hash(group, kBits));
+    const auto rival = static_cast<unsigned>(group_hash(groups[lane_index()], kBits));
+    unsigned alike = kWholeWarp;
+#pragma unroll
+    for (int bit = 0; bit < kBits; ++bit) {
+      const unsigned set = lanes_where((rival >> bit & 1) != 0);
+      alike &= (own >> bit & 1) != 0 ? set : ~set;
+    }
+    return alike;
   }
 };
 

@@ -32,8 +32,9 @@ class KeptBoxes {
   // against those. Most are dropped early, so there are few steps, and later ones use few warps.
   __device__ __forceinline__ void settle(const Overlap<T>& overlap, Candidate<T> candidate,
                                          uint32_t index, bool alive, SettlingSpace<T>& space) {
+    Box<T> core = overlap.core_of(candidate.box);
     const auto survives = [&](const Rivals<T>& rivals, unsigned lanes) {
-      return rivals.dropping(overlap, candidate, boxes_.grouped(), alive ? lanes : 0) == 0;
+      return rivals.dropping(overlap, candidate, core, boxes_.grouped(), alive ? lanes : 0) == 0;
     };
     __syncthreads();  // `space` may have been in other use
     for (int begin = 0; begin < count_; begin += kSquareBlock) {
@@ -58,9 +59,12 @@ class KeptBoxes {
 
       const unsigned kept = settle_warp(lane_index() < size, space.droppers[lane_index()]);
       alive = warp_index() > 0 && threadIdx.x < size;
-      alive &= survives(leaders, kept);
+      if (any_lane(alive)) {
+        core = overlap.core_of(candidate.box);
+        alive &= survives(leaders, kept);
+      }
       const int place = count_ + __popc(kept & lower_lanes());
-      if (warp_index() == 0 && (kept >> lane_index() & 1) != 0 && place < room_) {
+      if (warp_index() == 0 && has_lane(kept) && place < room_) {
         boxes_.put(first_ + place, candidate);
         indices_[first_ + place] = index;
       }

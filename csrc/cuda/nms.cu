@@ -7,9 +7,11 @@ namespace {
 
 template <typename T>
 void suppress(const Nms& problem, int* length, Context& context) {
-  const bool few = problem.boxes.rows <= tuning::kNmsPanelsUpTo;
-  const auto settle = few ? settle_by_panels<T> : settle_by_tree<T>;
-  settle(problem, rank_by_score<T>(problem, context), length, context);
+  const int count = problem.boxes.rows;
+  const auto settle = count <= tuning::kNmsPairsUpTo ? settle_by_pairs<T> : settle_by_tree<T>;
+  settle({rank_by_score<T>(problem, context), problem.rule.in<T>(), count, problem.max_output,
+          problem.kept, length},
+         context);
 }
 
 }  // namespace

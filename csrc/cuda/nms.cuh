@@ -6,14 +6,30 @@
 
 namespace detection_ops::cuda {
 
-// Few launches, but time that grows with boxes times kept boxes.
 template <typename T>
-void settle_by_panels(const Nms& problem, const RankedBoxes<T>& ranked, int* length,
-                      Context& context);
+struct Suppression {
+  RankedBoxes<T> ranked;
+  Overlap<T> overlap;
+  int count;
+  int max_output;
+  int64_t* kept_rows;
+  int* length;
+
+  __device__ __forceinline__ Candidate<T> box_at(int rank) const {
+    return rank < count ? ranked[rank] : Candidate<T>::absent();
+  }
+};
+
+// Few launches, but quadratic time. For up to tuning::kNmsPairsUpTo boxes.
+template <typename T>
+void settle_by_pairs(const Suppression<T>& nms, Context& context);
 
 // Near-linear time, once the tree is built.
 template <typename T>
-void settle_by_tree(const Nms& problem, const RankedBoxes<T>& ranked, int* length,
-                    Context& context);
+void settle_by_tree(const Suppression<T>& nms, Context& context);
+
+// Their last step, from a ledger that says which ranks are kept.
+template <typename T>
+void list_kept(const Suppression<T>& nms, Context& context);
 
 }  // namespace detection_ops::cuda

@@ -1,65 +1,56 @@
+#include "cuda/counting_sort.cuh"
 #include "cuda/ranking.cuh"
 #include "cuda/sort.cuh"
 
 namespace detection_ops::cuda {
 namespace {
 
-constexpr int kWarps = 16;
-constexpr int kThreads = kWarps * kWarpSize;
-
-template <typename T>
-__device__ __forceinline__ void place(const Nms& problem, int row, int rank,
-                                      const RankedBoxes<T>& ranked) {
-  ranked.put(rank, {problem.box<T>(row), problem.grouped() ? group_key(problem.groups, row) : 0});
-  ranked.rows[rank] = row;
-}
-
-// A box's rank is the number of boxes before it. A block ranks 32 boxes, one per lane, and its
-// warps share out the others. Quadratic, but a single launch that fills the GPU.
-template <typename T, typename Key>
-__global__ void __launch_bounds__(kThreads) count_kernel(Nms problem, RankedBoxes<T> ranked) {
-  __shared__ Vec<Key, kWarpSize> others[kWarps];
-  __shared__ int counts[kWarps][kWarpSize];
-  const int count = problem.scores.rows;
-  const auto key_of = [&](int row) {
-    return row < count ? score_key<Key>(problem.scores, row) : ~Key{0};
-  };
-  const int own_first = blockIdx.x * kWarpSize;
-  const int row = own_first + lane_index();
-  const Key key = key_of(row);
-
-  int before = 0;
-  Key next = key_of(threadIdx.x);
-  for (int first = warp_index() * kWarpSize; first < count; first += kThreads) {
-    others[warp_index()].at[lane_index()] = next;
-    next = key_of(first + kThreads + lane_index());
-    __syncwarp();
-    // Ties count among earlier rows. Those within the block's own rows are added below.
-    const Key bound = first < own_first ? key + 1 : key;
-#pragma unroll
-    for (const Key other : others[warp_index()].at) before += other < bound ? 1 : 0;
-    __syncwarp();
-  }
-  counts[warp_index()][lane_index()] = before;
-  __syncthreads();
-  if (warp_index() != 0) return;
-  int rank = __popc(__match_any_sync(kWholeWarp, key) & lower_lanes());
-#pragma unroll
-  for (const auto& of_warp : counts) rank += of_warp[lane_index()];
-  if (row < count) place(problem, row, rank, ranked);
-}
-
 template <typename Key>
 struct ScoreKey {
   Table scores;
 
-  __device__ uint64_t operator()(int row) const { return score_key<Key>(scores, row); }
+  __device__ Key operator()(int row) const { return score_key<Key>(scores, row); }
+};
+
+struct GroupHash {
+  const uint64_t* groups;
+
+  __device__ uint32_t operator()(int rank) const { return regrouping_hash(groups[rank]); }
 };
 
 template <typename T>
-__global__ void place_kernel(Nms problem, const int* sorted_rows, RankedBoxes<T> ranked) {
+struct GivenBoxes {
+  Nms problem;
+
+  __device__ __forceinline__ Candidate<T> operator[](int row) const {
+    return {problem.box<T>(row), problem.grouped() ? group_key(problem.groups, row) : 0};
+  }
+};
+
+// Puts a box where a sort has placed it.
+template <typename T, typename Boxes>
+struct Placer {
+  Boxes from;
+  RankedBoxes<T> to;
+
+  template <typename Key>
+  __device__ __forceinline__ void operator()(int place, int row, Key /*key*/) const {
+    to.put(place, from[row]);
+    to.rows[place] = row;
+    to.ledger.clear_for(place);
+  }
+};
+
+template <typename T>
+__global__ void place_kernel(const int* sorted_rows, int count, Placer<T, GivenBoxes<T>> put) {
   const int rank = blockIdx.x * blockDim.x + threadIdx.x;
-  if (rank < problem.scores.rows) place(problem, sorted_rows[rank], rank, ranked);
+  if (rank < count) put(rank, sorted_rows[rank], 0);
+}
+
+template <typename T>
+RankedBoxes<T> allocate_ranked(int count, bool grouped, Context& context) {
+  return {BoxList<T>::allocate(count, grouped, context), context.allocate<int>(count),
+          Ledger(context.allocate<Ledger::Word>(Ledger::words_for(count)), count)};
 }
 
 }  // namespace
@@ -73,21 +64,29 @@ const int* rows_by_score(const Table& scores, Context& context) {
 template <typename T>
 RankedBoxes<T> rank_by_score(const Nms& problem, Context& context) {
   const int count = problem.scores.rows;
-  const RankedBoxes<T> ranked = {BoxList<T>::allocate(count, problem.grouped(), context),
-                                 context.allocate<int>(count)};
-  if (count > tuning::kRankByCountingUpTo) {
-    launch(place_kernel<T>, context, a_thread_each(count), problem,
-           rows_by_score(problem.scores, context), ranked);
-    return ranked;
+  const Placer<T, GivenBoxes<T>> put = {{problem},
+                                        allocate_ranked<T>(count, problem.grouped(), context)};
+  if (count > tuning::kRankByTilesUpTo) {
+    launch(place_kernel<T>, context, a_thread_each(count), rows_by_score(problem.scores, context),
+           count, put);
+  } else {
+    visit_score_key(problem.scores.dtype, [&](auto key) {
+      sort_by_counting<decltype(key)>(ScoreKey<decltype(key)>{problem.scores}, count, put, context);
+    });
   }
-  visit_score_key(problem.scores.dtype, [&](auto key) {
-    launch(count_kernel<T, decltype(key)>, context, {ceil_div(count, kWarpSize), 1, kThreads},
-           problem, ranked);
-  });
-  return ranked;
+  return put.to;
+}
+
+template <typename T>
+RankedBoxes<T> regroup(const RankedBoxes<T>& ranked, int count, Context& context) {
+  const Placer<T, BoxList<T>> put = {ranked, allocate_ranked<T>(count, true, context)};
+  sort_by_counting<uint32_t>(GroupHash{ranked.groups}, count, put, context);
+  return put.to;
 }
 
 template RankedBoxes<float> rank_by_score(const Nms&, Context&);
 template RankedBoxes<double> rank_by_score(const Nms&, Context&);
+template RankedBoxes<float> regroup(const RankedBoxes<float>&, int, Context&);
+template RankedBoxes<double> regroup(const RankedBoxes<double>&, int, Context&);
 
 }  // namespace detection_ops::cuda

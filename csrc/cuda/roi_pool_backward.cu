@@ -1,10 +1,9 @@
 // ROIPool's backward pass, by gathering (see backward.cuh).
 //
-// Lanes take a channel each. A warp walks the bins of its own ROIs that meet the tile, and adds
+// Lanes take a channel each. A warp lists the bins of its own ROIs that meet the tile, and adds
 // each to its own copy of the tile in shared memory, in which a lane has a bank to itself. The
 // copies are then added in a fixed order. Bound by latency, as the copies leave room for few warps.
 #include "cuda/backward.cuh"
-#include "cuda/transpose.cuh"
 
 namespace detection_ops::cuda {
 namespace {
@@ -14,7 +13,15 @@ template <typename T>
 constexpr int kWarps = 16 / sizeof(Wide<T>);
 
 // A spare pixel takes what belongs to other tiles, which is cheaper than a branch.
-constexpr int kElsewhere = kTileSide * kTileSide;
+constexpr int kElsewhere = kTilePixels;
+
+// The bins of one ROI that meet the tile, and their place among those of the warp's ROIs.
+struct Meeting {
+  int roi;
+  int first_row;
+  Span columns;
+  int bins_before;
+};
 
 struct alignas(16) BinOffsets {
   int64_t grad;
@@ -23,17 +30,18 @@ struct alignas(16) BinOffsets {
 
 template <typename T>
 __global__ void __launch_bounds__(kWarps<T>* kWarpSize)
-    pool_backward_kernel(const __grid_constant__ TileGrid tiles, DeviceRois rois, PoolGrid grid,
+    pool_backward_kernel(const __grid_constant__ TileGrid tiles, DecodedRois rois, PoolGrid grid,
                          Divisor by_width, Maps grad, Maps argmax) {
   using W = Wide<T>;
   constexpr int kLoads = tuning::kPoolBackwardLoads;
   static_assert(kWarpSize % kLoads == 0, "the list of bins is read in whole batches");
   __shared__ W copies[kWarps<T>][kElsewhere + 1][kWarpSize];
   __shared__ BinOffsets lists[kWarps<T>][kWarpSize];
+  const Tile tile = tiles.tile_of_block();
+  if (tile.unreached) return write_zeros<T, kWarps<T>, 1>(tile);
   auto& list = lists[warp_index()];
   W* own = &copies[warp_index()][0][lane_index()];
   for (int pixel = 0; pixel <= kElsewhere; ++pixel) own[pixel * kWarpSize] = 0;
-  const Tile tile = tiles.tile_of_block();
   // Lanes past the last channel repeat it. Their sums are not stored.
   const int channel = lesser(tile.first_channel + lane_index(), grad.channels - 1);
 
@@ -41,20 +49,29 @@ __global__ void __launch_bounds__(kWarps<T>* kWarpSize)
   const int32_t* winners = opaque(argmax.at<int32_t>(0, channel));
   const auto corner = static_cast<unsigned>(tile.rows.begin * tile.maps.width + tile.columns.begin);
 
-  for_each_roi_reaching<kWarps<T>>(tile, rois, [&](int k) {
-    if (k == kNoRoi) return;
-    // The lanes share the index arithmetic: an axis each, and then a bin each.
-    const bool vertical = lane_index() == 0;
-    const Span bins =
-        grid.axis(vertical, rois.rois[k], vertical ? tile.maps.height : tile.maps.width)
-            .bins_reaching(vertical ? tile.rows : tile.columns);
-    const Span rows = from_lane(bins, 0);
-    const Span columns = from_lane(bins, 1);
-    const int total = rows.size() * columns.size();
+  // A warp takes an ROI for each lane, or as many as leave their bins countable by an int.
+  const int lanes = clamped((1 << 30) / (grid.height * grid.width), 1, kWarpSize);
+  const int seat = lane_index() < lanes ? lane_index() * kWarps<T> + warp_index() : kRoisPerScan;
+  for_each_roi_reaching<kWarps<T>>(tile, rois, seat, lanes * kWarps<T>, [&](int own_roi) {
+    Meeting meeting = {own_roi};
+    int own_count = 0;
+    if (own_roi != kNoRoi) {
+      const Roi roi = rois.rois[own_roi];
+      const Span rows = grid.rows(roi, tile.maps.height).bins_reaching(tile.rows);
+      meeting.first_row = rows.begin;
+      meeting.columns = grid.columns(roi, tile.maps.width).bins_reaching(tile.columns);
+      own_count = rows.size() * meeting.columns.size();
+    }
+    const int through = sum_through_lane(own_count);
+    const int total = from_lane(through, kWarpSize - 1);
+    meeting.bins_before = through - own_count;
+
     for (int listed = 0; listed < total; listed += kWarpSize) {
-      const auto index = static_cast<unsigned>(lesser(listed + lane_index(), total - 1));
-      const int row = rows.begin + index / columns.size();
-      const int column = columns.begin + index % columns.size();
+      const int index = lesser(listed + lane_index(), total - 1);
+      const auto [k, first_row, columns, before] = from_lane(meeting, lane_passing(through, index));
+      const unsigned within = index - before;
+      const int row = first_row + within / columns.size();
+      const int column = columns.begin + within % columns.size();
       prefetch(grad.at<T>(k, tile.first_channel, row, column));
       prefetch(argmax.at<int32_t>(k, tile.first_channel, row, column));
       __syncwarp();
@@ -83,23 +100,26 @@ __global__ void __launch_bounds__(kWarps<T>* kWarpSize)
     }
   });
 
+  // The sums take the place of the first copy, a pixel at a time.
+  auto& sums = reinterpret_cast<TileSums<W, 1>&>(copies[0]);
   __syncthreads();
-  for (int y = warp_index(); y < tile.rows.size(); y += kWarps<T>) {
-    Vec<W, 1> sums[kTileSide] = {};
-#pragma unroll
-    for (int x = 0; x < kTileSide; ++x) {
-      for (const auto& copy : copies) sums[x].at[0] += copy[y * kTileSide + x][lane_index()];
-    }
-    store_row<T, kWarps<T>>(tile, tile.rows.begin + y, sums);
+  for (int pixel = warp_index(); pixel < kTilePixels; pixel += kWarps<T>) {
+    W sum = 0;
+    for (const auto& copy : copies) sum += copy[pixel][lane_index()];
+    __syncwarp();
+    sums.at(pixel, lane_index()) = {sum};
   }
+  __syncthreads();
+  write_tile<T, kWarps<T>>(tile, [&](int pixel, int lane) { return sums.at(pixel, lane); });
 }
 
 }  // namespace
 
 void solve(const RoiPoolBackward& problem, Context& context) {
-  const Maps grad = transpose_pooled(problem.pooled, problem.dtype, context);
-  const DeviceRois rois = decode_rois(problem, problem.grid, RoiDetail::kPlanes, context);
-  const TileGrid tiles(problem.features, kWarpSize);
+  const Maps grad = transpose_pooled(problem, context);
+  const DecodedRois rois = decode_rois(problem, problem.grid, context);
+  TileGrid tiles(problem.features, kWarpSize);
+  tiles.start_with_crowds(rois, grad.area(), context);
   visit_floating(problem.dtype, [&](auto value) {
     using T = decltype(value);
     launch(pool_backward_kernel<T>, context, {tiles.blocks(), 1, kWarps<T> * kWarpSize}, tiles,

@@ -4,29 +4,16 @@
 namespace detection_ops::cuda {
 namespace {
 
-constexpr int kThreads = 128;
-
-// Box tensors travel as kernel arguments, so a list needs neither joining nor a copy to the device.
-struct BoxTables {
-  static constexpr int kCapacity = 32;
-
-  BoxTable at[kCapacity];
-};
-
-// A thread per box, and a row of blocks per tensor.
 template <typename Grid>
-__global__ void decode_kernel(const __grid_constant__ BoxTables tables,
-                              const __grid_constant__ RoiDecoder decoder,
-                              const __grid_constant__ Pyramid features, Grid grid, DeviceRois out) {
-  const BoxTable& boxes = tables.at[blockIdx.y];
-  const int row = blockIdx.x * kThreads + threadIdx.x;
-  if (row >= boxes.table.rows) return;
-  const int k = boxes.first_roi + row;
-  const Roi roi = decoder(boxes, row);
+__global__ void decode_kernel(const __grid_constant__ RoiBatch batch,
+                              const __grid_constant__ Pyramid features, Grid grid,
+                              DecodedRois out) {
+  const int k = batch.indices.begin + blockIdx.x * blockDim.x + threadIdx.x;
+  if (k >= batch.indices.end) return;
+  const Roi roi = batch[k];
+  const int plane = batch.decoder.plane_of(roi);
   out.rois[k] = roi;
-  if (out.reaches) out.reaches[k] = reach_of(grid, roi, features.maps[roi.level]);
-  if (!out.planes) return;
-  const int plane = decoder.plane_of(roi);
+  out.reaches[k] = reach_of(grid, roi, features.maps[roi.level]);
   out.planes[k] = plane;
   if (out.plane_ranges && roi.status == RoiStatus::kValid) {
     atomicMax(&out.plane_ranges[plane].from_end, out.count - k);
@@ -37,33 +24,22 @@ __global__ void decode_kernel(const __grid_constant__ BoxTables tables,
 }  // namespace
 
 template <typename Grid>
-DeviceRois decode_rois(const RoiProblem& problem, const Grid& grid, RoiDetail detail,
-                       Context& context) {
+DecodedRois decode_rois(const RoiProblem& problem, const Grid& grid, Context& context) {
   const RoiSource& source = problem.rois;
-  const RoiDecoder& decoder = source.decoder;
-  DeviceRois out = {source.count, context.allocate<Roi>(source.count)};
-  if (detail >= RoiDetail::kReaches) out.reaches = context.allocate<Reach>(source.count);
-  if (detail >= RoiDetail::kPlanes) {
-    out.planes = context.allocate<int>(source.count);
-    if (source.count > kRoisPerScan) {
-      out.plane_ranges = allocate_zeros<PlaneRange>(context, decoder.levels * decoder.images);
-    }
-  }
-  for (size_t first = 0; first < source.tables.size(); first += BoxTables::kCapacity) {
-    const auto count = static_cast<int>(lesser(source.tables.size() - first, BoxTables::kCapacity));
-    BoxTables tables = {};
-    int longest = 0;
-    for (int i = 0; i < count; ++i) {
-      tables.at[i] = source.tables[first + i];
-      longest = greater(longest, tables.at[i].table.rows);
-    }
-    launch(decode_kernel<Grid>, context, {ceil_div(longest, kThreads), count, kThreads}, tables,
-           decoder, problem.features, grid, out);
-  }
+  const int count = source.count;
+  const int planes = source.decoder.levels * source.decoder.images;
+  const DecodedRois out = {
+      count, context.allocate<Roi>(count), context.allocate<Reach>(count),
+      context.allocate<int>(count),
+      count > kRoisPerScan ? allocate_zeros<PlaneRange>(context, planes) : nullptr};
+  for_each_batch(source, [&](const RoiBatch& batch) {
+    launch(decode_kernel<Grid>, context, a_thread_each(batch.indices.size()), batch,
+           problem.features, grid, out);
+  });
   return out;
 }
 
-template DeviceRois decode_rois(const RoiProblem&, const AlignGrid&, RoiDetail, Context&);
-template DeviceRois decode_rois(const RoiProblem&, const PoolGrid&, RoiDetail, Context&);
+template DecodedRois decode_rois(const RoiProblem&, const AlignGrid&, Context&);
+template DecodedRois decode_rois(const RoiProblem&, const PoolGrid&, Context&);
 
 }  // namespace detection_ops::cuda

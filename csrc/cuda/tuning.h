@@ -5,39 +5,79 @@
 
 namespace detection_ops::cuda::tuning {
 
-// NCHW tensors are transposed first if they have this many channels and the pooled tensor this many
-// elements. Otherwise the copy, or its launches, would cost more than scattered reads.
-constexpr int kTransposeFromChannels = 8;
-constexpr int64_t kTransposeFromElements = int64_t{1} << 18;
+// The ROI ops' forward kernels.
 
-constexpr int kForwardThreads = 256;
-// An ROI's work is split over blocks until the grid has about this many.
-constexpr int kForwardBlocks = 8192;
-// The most bins in a thread's run.
-constexpr int kForwardRun = 8;
+// With fewer channels than this, or fewer bins in an ROI, the packed kernel would leave most of its
+// threads idle, and the planar one runs whatever the layout.
+constexpr int kPackedFromChannels = 8;
+constexpr int kPackedFromBins = 4;
+// NCHW maps are copied for the packed kernel if the output has this many elements, and the maps at
+// most this many pixels for each ROI. ROIPool gains sooner, as its planar passes also track rows.
+constexpr int64_t kTransposeFeaturesFrom = int64_t{1} << 23;
+constexpr int kAlignCrowdedPixels = 16;
+constexpr int kPoolCrowdedPixels = 128;
+
+constexpr int kPackedThreads = 256;
+// An ROI is split until the grid has about this many blocks, and none more than this many tiles.
+constexpr int kPackedBlocks = 8192;
+constexpr int kPackedTilesPerBlock = 2;
+// The most bins in a thread's run. Runs are shorter where there would be fewer than this many.
+constexpr int kPackedRun = 8;
+constexpr int kPackedItems = 1 << 16;
 // Shared memory for turning results round to NCHW.
-constexpr int kForwardTileBytes = 25 << 10;
+constexpr int kPackedTileBytes = 25 << 10;
+
+constexpr int kPlanarThreads = 128;
+// Where an ROI can have more columns than this.
+constexpr int kPlanarWideThreads = 256;
+// An ROI is split until the grid has about this many blocks, and none more than this many outputs.
+constexpr int kPlanarBlocks = 1024;
+constexpr int kPlanarOutputs = 4096;
+// Shared memory for what the first pass hands to the second.
+constexpr int kPlanarCellBytes = 20 << 10;
+
+// Their backward kernels.
+
+// An NCHW gradient of this many elements is transposed first.
+constexpr int64_t kTransposeGradFrom = int64_t{1} << 19;
+constexpr int kAlignBackwardWarps = 8;
+// With fewer blocks than this, a lane takes one channel and not a vector of them.
+constexpr int kBackwardVectorsFromBlocks = 512;
+// With this many blocks and ROIs, the tiles with the most work are found and started first.
+constexpr int kOrderTilesFromBlocks = 512;
+constexpr int kOrderTilesFromRois = 512;
+// An ROI costs a tile as much as this many bins, besides its own.
+constexpr int kBinsLikeAVisit = 8;
 
 // Loads that a thread has in flight before it uses the first.
-constexpr int kForwardLoads = 4;
-constexpr int kAlignBackwardRows = 2;  // times the columns
-constexpr int kAlignBackwardColumns = 4;
-constexpr int kPoolBackwardLoads = 8;
+constexpr int kForwardVectorLoads = 4;
+constexpr int kForwardSingleLoads = 8;
+constexpr int kAlignBackwardLoads = 8;
+constexpr int kPoolBackwardLoads = 32;
 
 // Blocks that must fit on a multiprocessor together, which caps a kernel's registers.
-constexpr int kForwardResidentBlocks = 4;
-constexpr int kAlignBackwardResidentBlocks = 2;
+constexpr int kAlignResidentBlocks = 3;
+constexpr int kPoolResidentBlocks = 4;
+constexpr int kThroughSharedResidentBlocks = 4;
+constexpr int kPlanarResidentBlocks = 3;  // of kPlanarWideThreads
+constexpr int kAlignBackwardResidentBlocks = 3;
+constexpr int kNmsPairResidentBlocks = 2;
 
-// Up to this many boxes are ranked by counting, in one launch. More go to a radix sort.
-constexpr int kRankByCountingUpTo = 16384;
-// Boxes that NMS settles per pair of launches. A multiple of 1024.
-constexpr int kNmsPanel = 2048;
-// With no more than this many of 32 boxes in its group, a candidate skips to the exact test.
+// NMS and the other ops on boxes.
+
+// Up to this many boxes are ranked by counting, in one launch. Up to the next number, they are
+// counted within tiles of a power of two, which a second launch merges. More go to a radix sort.
+constexpr int kRankByCountingUpTo = 6144;
+constexpr int kRankByTilesUpTo = 65536;
+constexpr int kRankTile = 1024;
+// With no more than this many of 32 boxes left to test, a candidate skips to the exact test.
 constexpr int kNmsFewRivals = 4;
-// At most this many blocks share the kept boxes that a panel's candidates are tested against.
-constexpr int kNmsKeptSlices = 128;
-// Up to this many boxes are settled by panels. More go to a tree.
-constexpr int kNmsPanelsUpTo = 16384;
+// Up to this many boxes are settled by testing pairs. More go to a tree.
+constexpr int kNmsPairsUpTo = 32768;
+constexpr int kNmsPairWarps = 16;
+// From this many, pairs are sorted by group first, unless fewer than one in this many are wanted.
+constexpr int kNmsRegroupFrom = 6144;
+constexpr int kNmsEarlyShare = 16;
 // One box in this many, the best, goes to the subtree that is searched first.
 constexpr int kNmsLeaderShare = 8;
 // Blocks that claim runs of boxes to settle through the tree: enough to fill any GPU.
@@ -52,6 +92,6 @@ constexpr int kSoftNmsGroupThreads = 256;
 // Values that a thread of box_iou writes.
 constexpr int kIouRowsPerThread = 32;
 // A block of paste_masks writes about this many bytes. Not tuned.
-constexpr int kPasteBytesPerBlock = 16 << 10;
+constexpr int kPasteBytesPerBlock = 32 << 10;
 
 }  // namespace detection_ops::cuda::tuning

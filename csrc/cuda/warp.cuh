@@ -29,6 +29,10 @@ __device__ __forceinline__ unsigned lower_lanes() {
   return (1U << lane_index()) - 1;
 }
 
+__device__ __forceinline__ bool has_lane(unsigned lanes) {
+  return (lanes >> lane_index() & 1) != 0;
+}
+
 // The index of the lowest set bit, or -1.
 __device__ __forceinline__ int first_bit(unsigned bits) {
   return __ffs(static_cast<int>(bits)) - 1;
@@ -37,6 +41,16 @@ __device__ __forceinline__ int first_bit(unsigned bits) {
 // The index of the highest set bit, or -1.
 __device__ __forceinline__ int last_bit(unsigned bits) {
   return 31 - __clz(static_cast<int>(bits));
+}
+
+// The index of the `n`-th highest set bit, counting from 1.
+__device__ __forceinline__ int bit_from_top(unsigned bits, int n) {
+  int index = 0;
+#pragma unroll
+  for (int step = 16; step > 0; step /= 2) {
+    if (__popc(bits >> (index + step)) >= n) index += step;
+  }
+  return index;
 }
 
 // The `value` of another lane.
@@ -86,7 +100,17 @@ __device__ __forceinline__ int sum_through_lane(int value) {
   return value;
 }
 
-// Likewise over the threads of a block. `shared` is as for over_block.
+// The lowest lane whose `through`, a sum_through_lane, exceeds this lane's `index`.
+__device__ __forceinline__ int lane_passing(int through, int index) {
+  int lane = 0;
+#pragma unroll
+  for (int step = kWarpSize / 2; step > 0; step /= 2) {
+    if (from_lane(through, lane + step - 1) <= index) lane += step;
+  }
+  return lane;
+}
+
+// As sum_through_lane, over the threads of a block. `shared` is as for over_block.
 __device__ __forceinline__ int sum_through_thread(int value, int* shared) {
   value = sum_through_lane(value);
   if (lane_index() == kWarpSize - 1) shared[warp_index()] = value;

@@ -109,7 +109,7 @@ def test_nothing_is_left_allocated(op):
 
 
 @each_nms_op
-@pytest.mark.parametrize("count", [16_384, 100_000, 1_000_000])
+@pytest.mark.parametrize("count", [32_768, 100_000, 1_000_000])
 def test_nms_scratch_is_linear(op, count):
     tensors = op.inputs("cuda", count=count)
     assert scratch_of(lambda: op(*tensors))[1] <= 2**20 + 112 * count

@@ -69,7 +69,7 @@ def test_roi_ops_on_a_side_stream(op, count, layout):
 
 
 @each_of(*BOX_OPS, PASTE_MASKS)
-@pytest.mark.parametrize("count", [300, 5000, 17_000])
+@pytest.mark.parametrize("count", [300, 7000, 33_000])
 def test_box_ops_on_a_side_stream(op, count):
     tensors = op.inputs("cuda", count=count)
     assert_equal(late_on_a_side_stream(op.results, tensors), op.results(tensors))

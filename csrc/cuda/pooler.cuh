@@ -1,0 +1,76 @@
+// What the two forward kernels ask of an op. A block takes some of one ROI, and first works out its
+// bins, once, into a table. A `Pooler` has, for both kernels:
+//
+//   needs(maps)                         the most that an ROI on these maps can need
+//   prepare(table, roi, height, width)  fills the table, with the block's first threads
+//
+// for forward_packed.cuh:
+//
+//   kResidentBlocks                     caps the kernel's registers
+//   pool<width>(table, map, first, end, blank, emit)
+//                                       calls `emit(values)` for each bin of a row, from `first` up
+//                                       to column `end`. A bin with no pixels is `blank`.
+//
+// and for forward_planar.cuh:
+//
+//   Cell<width>                         a column of pixels, folded down one row of bins
+//   columns(roi, width)                 the columns that the ROI reads
+//   pixel_of(table, columns, slot)      where one of them is
+//   down<width>(table, row, read)       gives a cell, from `read(wanted, y)`
+//   across<width>(table, columns, bin, cell_at, blank)
+//                                       gives a bin, from `cell_at(slot)`
+//
+// Both kernels fold down first and then across, so they give the same bits.
+#pragma once
+
+#include "cuda/channels.cuh"
+#include "cuda/launch.cuh"
+#include "cuda/rois.cuh"
+#include "cuda/tuning.h"
+
+namespace detection_ops::cuda {
+
+// With more shared memory than this, a kernel would have to opt in on each device. The rest of the
+// 48 KiB is for its static variables.
+constexpr int kMostSharedBytes = 47 << 10;
+
+struct PoolerNeeds {
+  int64_t table_bytes;
+  int columns;
+};
+
+// Each has a slot. They are adjacent, unless the pooler lists them in its table.
+struct Columns {
+  static constexpr int kListed = -1;
+
+  int first;
+  int count;
+};
+
+struct Bin {
+  int roi;
+  int channel;  // for forward_planar.cuh, the number of a vector of channels
+  int row;
+  int column;
+};
+
+// Fills the table of ROI `k`, with the whole block. Meanwhile its last thread calls
+// `describe(roi, maps, width, blank)`, to leave in shared memory what else the block needs.
+template <typename W, typename Pooler, typename Describe>
+__device__ __forceinline__ void prepare_roi(const RoiBatch& batch, int k, const Pyramid& features,
+                                            const Pooler& pooler, char* table,
+                                            const Describe& describe) {
+  const bool describes = threadIdx.x == blockDim.x - 1;
+  if (describes || threadIdx.x < pooler.grid.height + pooler.grid.width) {
+    const Roi roi = batch[k];
+    const Maps& maps = features.maps[roi.level];
+    // On a map of no pixels, every bin is empty.
+    const bool valid = roi.status == RoiStatus::kValid;
+    const int width = valid ? maps.width : 0;
+    if (describes) describe(roi, maps, width, valid ? 0 : filler_for<W>(roi.status));
+    pooler.prepare(table, roi, valid ? maps.height : 0, width);
+  }
+  __syncthreads();
+}
+
+}  // namespace detection_ops::cuda
