@@ -12,14 +12,14 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from benchmarks import implementations, loops, models, onnx_peer, reference
+from benchmarks import implementations, loops, models, peers, reference
 from benchmarks.box_checks import HeadCheck, IouCheck, SoftSuppressionCheck, SuppressionCheck
 from benchmarks.checks import PasteCheck, PoolingCheck
 from benchmarks.config import Variant
 from benchmarks.implementations import LIBRARIES
 from benchmarks.measure import Call
 from benchmarks.model_checks import DetectionsCheck, LossesCheck
-from benchmarks.results import BASELINE, ONNX_RUNTIME, OURS
+from benchmarks.results import BASELINE, OURS
 from benchmarks.workloads import (
     HeadInputs,
     Inputs,
@@ -76,8 +76,8 @@ def _forward(inputs: PoolingInputs, variant: Variant) -> Case:
     }
     first = inputs.features[0]
     plain = len(inputs.features) == 1 and (variant.layout, variant.dtype) == ("nchw", "float32")
-    if plain and first.is_cpu and onnx_peer.is_installed():
-        builders[ONNX_RUNTIME] = partial(onnx_peer.pooling, inputs)
+    if plain and first.is_cpu:
+        builders |= {name: partial(p.pooling, inputs) for name, p in peers.installed().items()}
     rois, channels, _, _ = inputs.output_shape
     elements = reference.pixels_read(inputs) * channels + math.prod(inputs.output_shape)
     check = PoolingCheck(inputs, gradient=None)
@@ -107,8 +107,8 @@ def _suppression(inputs: SuppressionInputs) -> Case:
     builders: dict[str, Callable[[], Call]] = {
         name: partial(implementations.suppression, ops, inputs) for name, ops in LIBRARIES.items()
     }
-    if inputs.groups is None and inputs.boxes.is_cpu and onnx_peer.is_installed():
-        builders[ONNX_RUNTIME] = partial(onnx_peer.suppression, inputs)
+    if inputs.groups is None and inputs.boxes.is_cpu:
+        builders |= {name: partial(p.suppression, inputs) for name, p in peers.installed().items()}
     # NMS is bound by comparisons and not by memory, so a floor in bytes would mean nothing.
     return Case("nms", len(inputs.boxes), None, SuppressionCheck(inputs), builders)
 

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from benchmarks.report import format_seconds, format_speedup
-from benchmarks.results import BASELINE, ONNX_RUNTIME, OURS, RowResult, Run
+from benchmarks.results import BASELINE, ONNX_RUNTIME, OPENVINO, OURS, PEER_TITLES, RowResult, Run
 
 _OPS = {
     "roi_align": ("ROIAlign", "#2f6fb7"),
@@ -24,6 +24,7 @@ _OPS = {
     "paste_masks": ("Pasting", "#c76b98"),
     "model": ("Whole models", "#4b5563"),
 }
+_PEER_MARKERS = {ONNX_RUNTIME: "D", OPENVINO: "o"}
 _INK, _MUTED, _GRID = "#1f2328", "#656d76", "#e6e8eb"
 _TICKS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000)
 _WORKLOAD_GAP = 0.45  # in rows
@@ -90,9 +91,9 @@ def _draw_rows(axes: Axes, rows: Sequence[RowResult]) -> None:
         _, colour = _OPS.get(row.op, (row.op, _MUTED))
         axes.barh(y, speedup - 1, left=1, height=0.7, color=colour)
         end = max(speedup, 1)
-        if ONNX_RUNTIME in seconds:
-            peer = max(seconds[BASELINE] / seconds[ONNX_RUNTIME], axes.get_xlim()[0])
-            axes.add_line(_peer_marker([peer], [y]))
+        for name in filter(seconds.__contains__, _PEER_MARKERS):
+            peer = max(seconds[BASELINE] / seconds[name], axes.get_xlim()[0])
+            axes.add_line(_peer_marker(name, [peer], [y]))
             end = max(end, peer)
         axes.annotate(
             format_speedup(speedup),
@@ -122,8 +123,8 @@ def _draw_legend(figure: Figure, rows: Sequence[RowResult]) -> None:
     handles: list[Patch | Line2D] = [
         Patch(color=colour, label=label) for op, (label, colour) in _OPS.items() if op in ops
     ]
-    if any(ONNX_RUNTIME in row.measurements for row in rows):
-        handles.append(_peer_marker([], []))
+    timed = {name for row in rows for name in row.measurements}
+    handles += [_peer_marker(name, [], []) for name in _PEER_MARKERS if name in timed]
     figure.legend(
         handles=handles,
         loc="center left",
@@ -139,13 +140,13 @@ def _draw_legend(figure: Figure, rows: Sequence[RowResult]) -> None:
     )
 
 
-def _peer_marker(x: list[float], y: list[float]) -> Line2D:
+def _peer_marker(name: str, x: list[float], y: list[float]) -> Line2D:
     return Line2D(
         x,
         y,
-        label="ONNX Runtime",
+        label=PEER_TITLES[name],
         linestyle="",
-        marker="D",
+        marker=_PEER_MARKERS[name],
         markersize=4.5,
         markerfacecolor="white",
         markeredgecolor=_INK,

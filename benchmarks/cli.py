@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description="Check detection_ops on detector workloads, then time it beside torchvision "
-        "and, on CPU, ONNX Runtime.",
+        "and, on CPU, ONNX Runtime and OpenVINO.",
         epilog="The exit status is 1 if detection_ops fails on a row, and 2 for a wrong file or "
         "option. A missed target is only reported.",
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import platform
 import re
 import subprocess
@@ -13,8 +12,8 @@ import torch
 import torchvision
 
 import detection_ops
-from benchmarks import measure, onnx_peer
-from benchmarks.results import BASELINE, ONNX_RUNTIME, OURS, Hardware
+from benchmarks import measure, peers
+from benchmarks.results import BASELINE, OURS, Hardware
 
 
 def hardware(device: str) -> Hardware:
@@ -35,8 +34,8 @@ def versions(device: str) -> dict[str, str]:
     }
     if device == "cuda":
         found["cuda"] = str(torch.version.cuda)
-    elif onnx_peer.is_installed():
-        found[ONNX_RUNTIME] = importlib.import_module("onnxruntime").__version__
+    else:
+        found |= {name: peer.version() for name, peer in peers.installed().items()}
     return found | {"python": platform.python_version(), "platform": platform.platform()}
 
 

@@ -11,11 +11,18 @@ from torch import Tensor
 
 from benchmarks.workloads import PoolingInputs, SuppressionInputs
 
+PACKAGES = "onnx onnxruntime"
 _OPSET = 16  # the first in which RoiAlign has both pixel models
 
 
 def is_installed() -> bool:
     return all(find_spec(package) for package in ("onnx", "onnxruntime"))
+
+
+def version() -> str:
+    import onnxruntime
+
+    return str(onnxruntime.__version__)
 
 
 def pooling(inputs: PoolingInputs) -> Callable[[], Tensor]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from benchmarks.results import BASELINE, ONNX_RUNTIME, OURS, RowResult, Run
+from benchmarks.results import BASELINE, OURS, PEER_TITLES, RowResult, Run
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def _cells(row: RowResult) -> dict[str, str]:
     ours, baseline = row.measurements.get(OURS), row.measurements.get(BASELINE)
     times = {
         name: _cell(row.measurements.get(name), lambda m: format_seconds(m.median_seconds))
-        for name in (OURS, BASELINE, ONNX_RUNTIME)
+        for name in (OURS, BASELINE, *PEER_TITLES)
     }
     return {
         "Row": row.name,
@@ -75,7 +75,7 @@ def _mebibytes(size: int) -> str:
 
 
 def _heading(run: Run) -> str:
-    packages = (OURS, "torch", BASELINE, ONNX_RUNTIME)
+    packages = (OURS, "torch", BASELINE, *PEER_TITLES)
     versions = ", ".join(
         f"{name} {run.versions[name]}" for name in packages if name in run.versions
     )

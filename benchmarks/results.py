@@ -19,6 +19,8 @@ Device = Literal["cpu", "cuda"]
 OURS = "detection_ops"
 BASELINE = "torchvision"
 ONNX_RUNTIME = "onnxruntime"
+OPENVINO = "openvino"
+PEER_TITLES = {ONNX_RUNTIME: "ONNX Runtime", OPENVINO: "OpenVINO"}
 FILL = "fill"  # no implementation: making the output, and writing zeros to it
 
 

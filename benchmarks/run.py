@@ -1,4 +1,4 @@
-"""Time detection_ops beside torchvision (and ONNX Runtime on CPU) on detector workloads.
+"""Time detection_ops beside torchvision (and two more peers on CPU) on detector workloads.
 
 `cli` reads the options and `config` the workload files. For each row, `runner` has `workloads` draw
 the inputs, `cases` prepare the calls, `checks` judge their results and `measure` time them.

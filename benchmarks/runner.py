@@ -12,11 +12,21 @@ from datetime import datetime, timezone
 import torch
 
 import detection_ops
-from benchmarks import machine, measure, onnx_peer, workloads
+from benchmarks import machine, measure, peers, workloads
 from benchmarks.cases import Case, build_case
 from benchmarks.checks import WrongResultError
 from benchmarks.config import Row
-from benchmarks.results import BASELINE, FILL, OURS, Device, Measurement, RowResult, Run, Settings
+from benchmarks.results import (
+    BASELINE,
+    FILL,
+    OURS,
+    PEER_TITLES,
+    Device,
+    Measurement,
+    RowResult,
+    Run,
+    Settings,
+)
 from benchmarks.schema import InputError
 
 
@@ -33,8 +43,9 @@ def run(rows: Sequence[Row], settings: Settings, threads: int | None = None) -> 
     device = settings.device
     if threads is not None:
         torch.set_num_threads(threads)
-    if device == "cpu" and not onnx_peer.is_installed():
-        print("To time ONNX Runtime too: pip install onnx onnxruntime", file=sys.stderr)
+    for name, peer in peers.ALL.items():
+        if device == "cpu" and not peer.is_installed():
+            print(f"To time {PEER_TITLES[name]} too: pip install {peer.PACKAGES}", file=sys.stderr)
     hardware = machine.hardware(device)
     measure.load_autograd(device)
 

@@ -20,7 +20,7 @@ from benchmarks import (
     config,
     implementations,
     measure,
-    onnx_peer,
+    peers,
     reference,
     stages,
     workloads,
@@ -172,10 +172,22 @@ def test_rows_are_chosen_by_name_and_by_device(bench):
     ]
 
 
-@pytest.mark.skipif(not onnx_peer.is_installed(), reason="needs onnx and onnxruntime")
-def test_onnx_runtime_is_timed_where_it_has_the_op(bench):
-    timed = [name for name, row in bench()[1].items() if "onnxruntime" in row["measurements"]]
+@pytest.mark.parametrize("peer", peers.ALL)
+def test_a_peer_is_timed_where_it_has_the_op(bench, peer):
+    if peer not in peers.installed():
+        pytest.skip(f"needs {peers.ALL[peer].PACKAGES}")
+    timed = [name for name, row in bench()[1].items() if peer in row["measurements"]]
     assert timed == ["align nchw float32 fwd", "pool nchw float32 fwd", "nms plain"]
+
+
+@pytest.mark.skipif("openvino" not in peers.installed(), reason="needs openvino")
+def test_openvino_is_imported_without_its_telemetry(tmp_path):
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
+    script = (
+        f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
+        "from benchmarks import openvino_peer; openvino_peer.version()"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=cli.CONFIGS.parent, check=True)
 
 
 def nudge_last_value(output):
