@@ -25,7 +25,7 @@ def check_both_layouts(op, tensors):
 @each_dtype()
 @pytest.mark.parametrize("channels", [1, 3, 8, 33, 45, 64, 130])
 def test_channel_blocks(device, op, channels, dtype):
-    # The CPU takes 32, 8 or 1 channels at a time. CUDA takes 8 from NCHW, or 16 adjacent bytes.
+    # The CPU takes 32, 8, 4, 3 or 1 channels at once. CUDA takes 8 from NCHW, or 16 adjacent bytes.
     check_both_layouts(op, op.inputs(device, dtype, channels=channels, count=12))
 
 
@@ -117,6 +117,33 @@ def test_bins_of_every_count_of_taps(device, op, sampling_ratio):
     sides = torch.cartesian_prod(*[floats([0.5, 3, 8, 13, 16, 23, 30, 50, 76, 120])] * 2)
     corners = floats([0, 2.0, 0.7]).expand(len(sides), 3)
     check_both_layouts(op, [*maps, torch.cat([corners, corners[:, 1:] + sides], 1).to(device)])
+
+
+@each_roi_op
+@each_dtype(dtypes=[torch.bfloat16, torch.float32])
+def test_outputs_that_dwarf_their_maps(device, op, dtype):
+    # From 16 MiB of output for one map, the CPU stages all its channels at once.
+    op = op.but(size=(16, 16))
+    *maps, rois = op.inputs(device, dtype, channels=77, count=6)
+    few = op.check([*maps, rois])[0]
+    repeats = 2**24 // few[0].nbytes + 1
+    many = op(*maps, rois.repeat(repeats, 1))
+    assert_same_bits(many, few.repeat(repeats, 1, 1, 1))
+
+
+@each_roi_op
+@each_dtype(dtypes=[torch.float32, torch.float64])
+@pytest.mark.parametrize("channels", [3, 45])
+def test_gradients_of_maps_with_few_rois(device, op, channels, dtype):
+    # The CPU adds these in place. More ROIs, even with no gradient, make it stage the same sums.
+    op = op.but(size=(2, 3))
+    tensors = op.inputs(device, dtype, images=3, channels=channels, shape=(70, 150), count=5)
+    check_both_layouts(op, tensors)
+    *maps, rois = tensors
+    grad = op.upstream(tensors)
+    padded = torch.cat([grad, torch.zeros_like(grad).repeat(900, 1, 1, 1)])
+    staged = op.results([*maps, rois.repeat(901, 1)], padded)
+    assert_same_bits(staged[1:], op.results(tensors, grad)[1:])
 
 
 @each_roi_op

@@ -1,15 +1,18 @@
 // The backward pass of both ROI ops.
 //
 // A task owns a block of channels of one map. It adds the map's ROIs, in their given order, to a
-// dense copy that it then writes out once. No two tasks share a sum, so the bits do not depend on
-// the thread count.
+// dense copy that it then writes out once. A map that gets too little to be worth a copy is cleared
+// and added to in place. No two tasks share a sum, so the bits do not depend on the thread count.
 //
 // A `Spreader` is the op's own part, with one instance per thread:
-//   spread(problem, k, roi, maps, channels, bins, sums)  adds one ROI's gradient to `sums`. Both
-//                                                        are dense copies.
+//   spread(problem, k, roi, maps, channels, bins, sums)  adds one ROI's gradient, a dense copy, to
+//                                                        `sums`
+//   static adds(grid, reach)                             estimates the additions, per channel
 #pragma once
 
 #include <algorithm>
+#include <cstring>
+#include <vector>
 
 #include "cpu/blocks.h"
 #include "cpu/rois.h"
@@ -17,55 +20,113 @@
 namespace detection_ops::cpu {
 
 template <typename T, typename Spreader, typename Problem>
-void run_backward_as(const Problem& problem) {
+class Backward {
+ public:
+  explicit Backward(const Problem& problem) : problem_(problem), rois_(problem) {
+    const Pyramid& gradients = problem.features;
+    const int images = gradients.maps[0].count;
+    const int depth =
+        channels_per_copy(int64_t{gradients.levels} * images, problem.pooled.channels);
+    for (int level = 0; level < gradients.levels; ++level) {
+      const Maps& maps = gradients.maps[level];
+      if (maps.elements() == 0) continue;
+      prefer_huge_pages(maps.data, maps.elements() * int64_t{sizeof(T)});
+      for (int image = 0; image < images; ++image) {
+        plan(maps, image, rois_.on_plane(level, image), depth);
+      }
+    }
+  }
+
+  void run() const {
+    for_each_task(static_cast<int64_t>(cleared_.size()), [&](int64_t task) {
+      std::memset(cleared_[task].first, 0, cleared_[task].bytes);
+    });
+    for_each_task<Worker>(static_cast<int64_t>(tasks_.size()), threads_for(work_),
+                          [&](int64_t task, Worker& worker) { run(tasks_[task], worker); });
+  }
+
+ private:
   using W = Wide<T>;
+
+  struct Task {
+    Block<T> gradient;
+    Buckets::Items rois;
+    bool staged;
+  };
+
+  struct Bytes {
+    char* first;
+    int64_t bytes;
+  };
+
   struct Worker {
     Spreader spreader;
     Scratch<W> sums;
     Scratch<W> bins;
   };
 
-  const Rois rois(problem);
-  const Pyramid& gradients = problem.features;
-  for (int level = 0; level < gradients.levels; ++level) {
-    const Maps& maps = gradients.maps[level];
-    prefer_huge_pages(maps.data, maps.elements() * int64_t{sizeof(T)});
+  void plan(const Maps& maps, int image, Buckets::Items rois, int depth) {
+    const auto area = static_cast<double>(maps.area());
+    const double worth_staging = Block<T>::kUsableInPlace ? tuning::kStagingCost * area : 0;
+    double adds = 0;
+    for (const int k : rois) {
+      adds += 1 + Spreader::adds(problem_.grid, reach_of(problem_.grid, rois_[k], maps));
+      if (adds > worth_staging + tuning::kRoiThreadsFromWork) break;  // both matters are settled
+    }
+    const bool staged = adds > worth_staging;
+    work_ += pixel_work(staged ? adds + area : adds, maps.channels);
+    if (!staged) plan_clearing(maps.at<T>(image), maps.area() * maps.channels);
+    for (int c = 0; rois.count > 0 && c < maps.channels; c += depth) {
+      tasks_.push_back({{maps, image, {c, lesser(c + depth, maps.channels)}}, rois, staged});
+    }
   }
-  const int images = gradients.maps[0].count;
-  const int channels = problem.pooled.channels;
-  const int planes = gradients.levels * images;
-  const int depth = channels_per_copy(planes, channels);
-  const int64_t blocks = ceil_div(channels, depth);
 
-  for_each_task<Worker>(planes * blocks, [&](int64_t task, Worker& worker) {
-    const auto plane = static_cast<int>(task / blocks);
-    const int c = static_cast<int>(task % blocks) * depth;
-    const Span some = {c, lesser(c + depth, channels)};
-    const int level = plane / images;
-    const Block<T> gradient = {gradients.maps[level], plane % images, some};
-    if (gradient.size() == 0) return;
-    const Buckets::Items own = rois.on_plane(level, gradient.n);
-    if (own.count == 0) return gradient.clear();
+  // Small maps that follow each other share a task.
+  void plan_clearing(T* values, int64_t count) {
+    char* const end = reinterpret_cast<char*>(values + count);
+    for (char* next = reinterpret_cast<char*>(values); next != end;) {
+      const bool extends = !cleared_.empty() && cleared_.back().bytes < tuning::kClearedPerTask &&
+                           cleared_.back().first + cleared_.back().bytes == next;
+      Bytes& last = extends ? cleared_.back() : cleared_.emplace_back(Bytes{next, 0});
+      const int64_t bytes = lesser(tuning::kClearedPerTask - last.bytes, end - next);
+      last.bytes += bytes;
+      next += bytes;
+    }
+  }
+
+  void run(const Task& task, Worker& worker) const {
+    const Block<T>& gradient = task.gradient;
+    if (!task.staged) return spread(task, gradient.template in_place<W>(), worker);
     W* sums = worker.sums.reserve(gradient.size());
     std::fill_n(sums, gradient.size(), W{0});
-    for (int i = 0; i < own.count; ++i) {
-      const int k = own.first[i];
-      if (i + 1 < own.count) Block<T>{problem.pooled, own.first[i + 1], some}.prefetch();
-      const Block<T> grad = {problem.pooled, k, some};
+    spread(task, gradient.dense(sums), worker);
+    gradient.unpack(sums);
+  }
+
+  void spread(const Task& task, Pixels<W> sums, Worker& worker) const {
+    const Span channels = task.gradient.channels;
+    for (const int* k = task.rois.begin(); k != task.rois.end(); ++k) {
+      if (k + 1 != task.rois.end()) Block<T>{problem_.pooled, k[1], channels}.prefetch();
+      const Block<T> grad = {problem_.pooled, *k, channels};
       W* bins = worker.bins.reserve(grad.size());
       grad.pack(bins);
-      worker.spreader.spread(problem, k, rois[k], gradient.maps, some,
-                             grad.template dense<const W>(bins), gradient.dense(sums));
+      worker.spreader.spread(problem_, *k, rois_[*k], task.gradient.maps, channels,
+                             grad.template dense<const W>(bins), sums);
     }
-    gradient.unpack(sums);
-  });
-}
+  }
+
+  const Problem& problem_;
+  Rois rois_;
+  std::vector<Bytes> cleared_;
+  std::vector<Task> tasks_;
+  double work_ = 0;
+};
 
 template <template <typename> class Spreader, typename Problem>
 void run_backward(const Problem& problem) {
   visit_floating(problem.dtype, [&](auto value) {
     using T = decltype(value);
-    run_backward_as<T, Spreader<Wide<T>>>(problem);
+    Backward<T, Spreader<Wide<T>>, Problem>(problem).run();
   });
 }
 

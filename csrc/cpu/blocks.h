@@ -1,8 +1,6 @@
 // Moves a block of channels between an [N, C, H, W] tensor and the inner loops.
 #pragma once
 
-#include <algorithm>
-
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
 #include "cpu/threads.h"
@@ -18,13 +16,16 @@ struct Block {
   Span channels;
 
   // Whether the inner loops can work on the tensor itself.
-  bool usable_in_place() const {
-    return std::is_same_v<T, Wide<T>> && (maps.stride_c == 1 || channels.size() == 1);
+  static constexpr bool kUsableInPlace = std::is_same_v<T, Wide<T>>;
+
+  // At most `depth` of its channels, from `first` on.
+  Block part(int first, int depth) const {
+    return {maps, n, {first, first + lesser(depth, channels.end - first)}};
   }
 
   template <typename As>
   Pixels<As> in_place() const {
-    return {maps.at<As>(n, channels.begin), maps.stride_y, maps.stride_x};
+    return {maps.at<As>(n, channels.begin), maps.stride_y, maps.stride_x, maps.stride_c};
   }
 
   // The size and the view of a dense copy.
@@ -32,7 +33,7 @@ struct Block {
 
   template <typename As>
   Pixels<As> dense(As* copy) const {
-    return {copy, int64_t{maps.width} * channels.size(), channels.size()};
+    return {copy, int64_t{maps.width} * channels.size(), channels.size(), 1};
   }
 
   // Fills in part of one row of a dense copy.
@@ -61,15 +62,7 @@ struct Block {
     }
   }
 
-  // For these two, the tensor must be dense.
-  void clear() const {
-    const bool one_run = maps.stride_c != 1 || channels.size() == maps.channels;
-    const int64_t runs = one_run ? 1 : maps.area();
-    const int64_t length = size() / runs;
-    T* first = maps.at<T>(n, channels.begin);
-    for (int64_t i = 0; i < runs; ++i) std::fill_n(first + i * maps.channels, length, T{});
-  }
-
+  // The tensor must be dense.
   void unpack(const Wide<T>* copy) const {
     copies().unpack(copy, maps.area(), channels.size(), matrix<T>(0, 0));
   }
@@ -87,6 +80,15 @@ struct Block {
 inline int channels_per_copy(int64_t planes, int channels) {
   const bool plenty = planes * ceil_div(channels, tuning::kWideChannels) >= thread_count();
   return plenty ? tuning::kWideChannels : tuning::kNarrowChannels;
+}
+
+// The threads that this much work is worth: a sum of `pixel_work`.
+inline int threads_for(double work) {
+  return work < tuning::kRoiThreadsFromWork ? 1 : thread_count();
+}
+
+inline double pixel_work(double pixels, int channels) {
+  return pixels * (static_cast<double>(channels) + tuning::kWideChannels);
 }
 
 }  // namespace detection_ops::cpu

@@ -17,8 +17,10 @@ class BoxTree {
  public:
   // `boxes` is not empty, and is in the order of spatial_key.
   BoxTree(const Overlap<T>& overlap, BoxList<T> boxes)
-      : overlap_(overlap), boxes_(std::move(boxes)) {
-    for (auto& found : found_) found.reserve(boxes_.size() + kBlockSize);
+      : overlap_(overlap),
+        boxes_(std::move(boxes)),
+        room_(int64_t{boxes_.size()} + kBlockSize),
+        found_(found_memory_.reserve(2 * room_)) {
     int nodes = ceil_div(boxes_.size(), kBlockSize);
     levels_.emplace_back(nodes);
     for (int place = 0; place < boxes_.size(); ++place) {
@@ -38,8 +40,8 @@ class BoxTree {
   // may be among them. They are valid until the next call.
   Buckets::Items overlapping(int place) {
     const Box<T> box = boxes_[place];
-    int* parents = found_[0].reserve(1);
-    int* children = found_[1].reserve(1);
+    int* parents = found_;
+    int* children = found_ + room_;
     int count = 1;
     parents[0] = 0;
     for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
@@ -100,7 +102,9 @@ class BoxTree {
   Overlap<T> overlap_;
   BoxList<T> boxes_;
   std::vector<Level> levels_;  // leaves first; the last has one block
-  Scratch<int> found_[2];
+  int64_t room_;               // in each of a search's two lists
+  Scratch<int> found_memory_;
+  int* found_;
 };
 
 }  // namespace detection_ops::cpu

@@ -10,14 +10,18 @@
 
 namespace detection_ops::cpu {
 
-// Some channels of one map, or of one ROI's bins. The channels of a pixel are adjacent.
+// Some channels of one map, or of one ROI's bins. Only adjacent channels are taken as vectors.
 template <typename T>
 struct Pixels {
   T* data;
   int64_t stride_y;
   int64_t stride_x;
+  int64_t stride_c;
 
   OPS_INLINE T* at(int y, int x) const { return data + (y * stride_y + x * stride_x); }
+  OPS_INLINE Pixels from_channel(int c) const {
+    return {data + c * stride_c, stride_y, stride_x, stride_c};
+  }
 };
 
 // Positions by channels, with any strides.
@@ -67,13 +71,13 @@ using Descend = int (*)(const Overlap<T>& overlap, const Box<T>& box, const Bloc
 // T is float or double.
 template <typename T>
 struct ComputeKernels {
-  // `line` has room for the columns in reach.
+  // `line` has room for the channels of the columns in reach, or for tuning::kLongestLine values.
   void (*align_forward)(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
                         int channels, Pixels<T> bins, T* line);
-  // Adds to `map`.
+  // Adds to `map`. `bins` has adjacent channels.
   void (*align_backward)(Pixels<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
                          int channels, Pixels<T> map);
-  // `argmax.data` may be null.
+  // `argmax` has adjacent channels, or null data.
   void (*pool_forward)(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
                        int channels, Pixels<T> bins, Pixels<int32_t> argmax);
   bool (*overlaps_any)(const Overlap<T>& overlap, const Box<T>& box, const BoxBlock<T>* first,

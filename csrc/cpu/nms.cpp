@@ -4,10 +4,10 @@
 // times kept boxes, so a large group that keeps many is settled through a tree instead.
 #include <vector>
 
-#include "cpu/box_tree.h"
+#include "cpu/box_list.h"
+#include "cpu/nms_tree.h"
 #include "cpu/ranking.h"
 #include "cpu/solve.h"
-#include "cpu/sort.h"
 
 namespace detection_ops::cpu {
 namespace {
@@ -38,8 +38,9 @@ class Greedy {
     for (int group = 0; group < numbers.count(); ++group) {
       if (is_large(group) && !settle_by_panels(groups[group], kept)) sparse.push_back(group);
     }
-    for_each_task(static_cast<int64_t>(sparse.size()),
-                  [&](int64_t task) { settle_by_tree(groups[sparse[task]]); });
+    for_each_task(static_cast<int64_t>(sparse.size()), [&](int64_t task) {
+      settle_by_tree(overlap_, boxes_, groups[sparse[task]], fates_.data());
+    });
     for_each_group<BoxList<T>>(numbers.count(), count, tuning::kNmsThreadsFromPairs,
                                [&](int group, BoxList<T>& own) {
                                  if (!is_large(group)) settle_by_panels(groups[group], own);
@@ -53,8 +54,6 @@ class Greedy {
   }
 
  private:
-  enum class Fate : uint8_t { kOpen, kKept, kDropped };
-
   // Only the tests within a panel depend on each other. Those against earlier panels go first.
   // Returns false if it gave up, because a tree would be quicker.
   bool settle_by_panels(Buckets::Items group, BoxList<T>& kept) {
@@ -97,51 +96,6 @@ class Greedy {
         }
       }
     });
-  }
-
-  // Greedy NMS keeps any box that outranks all the open boxes it overlaps, and drops those. So
-  // boxes need not be taken by rank. They are taken in the tree's order, which stays in cache,
-  // climbing from each to its best open rival until one has none. That is at most two searches a
-  // box.
-  void settle_by_tree(Buckets::Items group) {
-    std::vector<int> ranks =
-        sort_by(group.count, [&](int i) { return spatial_key(overlap_, boxes_[group.first[i]]); });
-    BoxList<T> boxes;
-    boxes.reserve(group.count);
-    for (int& rank : ranks) {
-      rank = group.first[rank];
-      boxes.add(overlap_, boxes_[rank]);
-    }
-    BoxTree<T> tree(overlap_, std::move(boxes));
-    std::vector<Fate> fates(group.count, Fate::kOpen);
-    const auto close = [&](int place, Fate fate) {
-      fates[place] = fate;
-      tree.remove(place);
-    };
-
-    std::vector<int> climb;
-    for (int start = 0; start < group.count; ++start) {
-      climb.push_back(start);
-      while (!climb.empty()) {
-        const int place = climb.back();
-        if (fates[place] != Fate::kOpen) {
-          climb.pop_back();
-          continue;
-        }
-        const Buckets::Items rivals = tree.overlapping(place);
-        int best = place;
-        for (const int rival : rivals) best = ranks[rival] < ranks[best] ? rival : best;
-        if (best != place) {
-          climb.push_back(best);
-          continue;
-        }
-        close(place, Fate::kKept);
-        for (const int rival : rivals) {
-          if (rival != place) close(rival, Fate::kDropped);
-        }
-      }
-    }
-    for (int place = 0; place < group.count; ++place) fates_[ranks[place]] = fates[place];
   }
 
   const Nms& problem_;

@@ -36,6 +36,8 @@ class Aligner {
     return taps(grid.height, reach.rows) * taps(grid.width, reach.columns);
   }
 
+  static double adds(const AlignGrid& grid, const Reach& reach) { return reads(grid, reach); }
+
   template <typename Problem>
   void prepare(const Problem& problem, const Roi& roi, const Maps& maps) {
     const AlignGrid& grid = problem.grid;
@@ -45,7 +47,8 @@ class Aligner {
 
   void pool(const RoiAlignForward& /*problem*/, int /*k*/, Span channels, Pixels<const T> map,
             Pixels<T> bins) {
-    T* line = line_.reserve(columns_.reach.size());
+    T* line = line_.reserve(
+        lesser(int64_t{columns_.reach.size()} * channels.size(), tuning::kLongestLine));
     kernels_.align_forward(map, rows_, columns_, channels.size(), bins, line);
   }
 

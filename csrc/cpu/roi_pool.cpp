@@ -45,6 +45,10 @@ class MaxPooler {
 template <typename T>
 class MaxSpreader {
  public:
+  static double adds(const PoolGrid& grid, const Reach& /*reach*/) {
+    return static_cast<double>(grid.height) * grid.width;
+  }
+
   void spread(const RoiPoolBackward& problem, int k, const Roi& /*roi*/, const Maps& maps,
               Span channels, Pixels<const T> bins, Pixels<T> sums) {
     const Maps argmax = problem.argmax;
@@ -59,7 +63,7 @@ class MaxSpreader {
         const T* bin = bins.at(i, j);
         for (int c = 0; c < depth; ++c) {
           const auto pixel = static_cast<uint32_t>(winners[c * argmax.stride_c]);
-          if (pixel < area) sums.data[int64_t{pixel} * depth + c] += bin[c];
+          if (pixel < area) sums.data[pixel * sums.stride_x + c * sums.stride_c] += bin[c];
         }
       }
     }

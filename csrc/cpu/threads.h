@@ -17,14 +17,20 @@ void run_workers(int workers, const std::function<void()>& work);
 // Calls `run(task, state)` for each task in [0, tasks), in any order. Each thread has one State.
 // Tasks are claimed one at a time, since ROIs and groups differ in cost by orders of magnitude.
 template <typename State, typename Run>
-void for_each_task(int64_t tasks, const Run& run) {
+void for_each_task(int64_t tasks, int threads, const Run& run) {
   std::atomic<int64_t> next{0};
   const auto work = [&] {
     State state;
     for (int64_t task = next++; task < tasks; task = next++) run(task, state);
   };
-  if (tasks <= 1) return work();
-  run_workers(static_cast<int>(lesser(tasks, thread_count())), work);
+  const auto workers = static_cast<int>(lesser(tasks, threads));
+  if (workers <= 1) return work();
+  run_workers(workers, work);
+}
+
+template <typename State, typename Run>
+void for_each_task(int64_t tasks, const Run& run) {
+  for_each_task<State>(tasks, tasks > 1 ? thread_count() : 1, run);
 }
 
 template <typename Run>

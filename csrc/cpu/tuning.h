@@ -10,14 +10,32 @@ constexpr int kWideChannels = 32;
 constexpr int kNarrowChannels = 8;
 // Channels pooled per pass over an ROI when channels-last maps are read in place.
 constexpr int kInPlaceChannels = 256;
-// Staging a pixel costs about this fraction of reading it in place, a channel at a time.
-constexpr double kStagingCost = 0.25;
+// Likewise for other maps, whose channels each bring in cache lines of their own.
+constexpr int kPlanarChannels = 8;
+// Staging a pixel costs about this fraction of reading or adding to it in place, without vectors.
+constexpr double kStagingCost = 0.5;
+// All channels of a map are staged at once where its ROIs' bins are this many times its size, and
+// at least this many bytes.
+constexpr int kWholeCopyFromRatio = 8;
+constexpr int64_t kWholeCopyFromBytes = int64_t{16} << 20;
 // Maps are staged only where ROIs reach, in runs of this many pixels.
 constexpr int kCoverageCell = 16;
 // The most bytes of one ROI's bins that are asked for ahead of their use.
 constexpr int64_t kPrefetchUpTo = 128 << 10;
-// Output elements in one task, where ROIs can be shared out freely.
+// Where ROIs can be shared out freely, a task takes one of this many parts of a thread's share of
+// what is left, and at least this many output elements.
+constexpr int kPartsOfShare = 4;
 constexpr int64_t kOutputsPerTask = 4096;
+// Bytes of a gradient that one task clears.
+constexpr int64_t kClearedPerTask = 256 << 10;
+// Waking threads pays from this many pixels times channels. The loops around a pixel cost about as
+// much as kWideChannels more.
+constexpr double kRoiThreadsFromWork = 1 << 18;
+// ROIAlign blends a row of bins' columns once, into a line of at most this many values. It does so
+// if the bins have this many taps for 100 columns or, in several NCHW channels, this many in all.
+constexpr int64_t kLongestLine = 1 << 15;
+constexpr int kLineFromUsePercent = 140;
+constexpr int kPlanarRowsFromTaps = 48;
 
 // Fewer scores than this are sorted by comparison, more by radix.
 constexpr int kRadixSortFrom = 256;

@@ -10,7 +10,7 @@ namespace {
 // The maxima of one pack of channels over a bin that is not empty.
 template <typename P, bool kWithArgmax, typename T>
 OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span columns, T* bin,
-                         int32_t* argmax) {
+                         int64_t bin_stride, int32_t* argmax) {
   // Indices are as wide as the values, so that one comparison selects both.
   using Index = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
   using Indices = Vector<Index, P::kLanes>;
@@ -28,7 +28,7 @@ OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span col
       const auto here = broadcast<Indices>(Index{y * map_width + x});
       OPS_UNROLL
       for (int p = 0; p < P::kParts; ++p) {
-        const V value = load<V>(pixel + p * P::kLanes);
+        const V value = load<V>(pixel + P::offset(p, map.stride_c));
         if constexpr (kWithArgmax) where[p] = replaces_maximum(value, best[p]) ? here : where[p];
         best[p] = running_maximum(value, best[p]);
       }
@@ -36,7 +36,7 @@ OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span col
   }
   OPS_UNROLL
   for (int p = 0; p < P::kParts; ++p) {
-    store(bin + p * P::kLanes, best[p]);
+    store(bin + P::offset(p, bin_stride), best[p]);
     if constexpr (kWithArgmax && P::kLanes == 1) {
       argmax[p] = static_cast<int32_t>(where[p]);
     } else if constexpr (kWithArgmax) {
@@ -47,30 +47,38 @@ OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span col
   }
 }
 
-template <typename T>
-void pool_forward(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
-                  int channels, Pixels<T> bins, Pixels<int32_t> argmax) {
+template <bool kWithArgmax, typename T>
+OPS_INLINE void pool_bins(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
+                          int channels, bool adjacent, Pixels<T> bins, Pixels<int32_t> argmax) {
   for (int i = 0; i < rows.bins; ++i) {
     for (int j = 0; j < columns.bins; ++j) {
       const Span ys = rows.pixels[i];
       const Span xs = columns.pixels[j];
       T* bin = bins.at(i, j);
-      int32_t* where = argmax.data ? argmax.at(i, j) : nullptr;
+      int32_t* where = kWithArgmax ? argmax.at(i, j) : nullptr;
       if (ys.empty() || xs.empty()) {
-        for (int c = 0; c < channels; ++c) bin[c] = 0;
-        for (int c = 0; where && c < channels; ++c) where[c] = kNoPixel;
+        for (int c = 0; c < channels; ++c) bin[c * bins.stride_c] = 0;
+        for (int c = 0; kWithArgmax && c < channels; ++c) where[c] = kNoPixel;
         continue;
       }
-      for_each_pack<T>(channels, [&](int c, auto pack) {
-        const Pixels<const T> from = {map.data + c, map.stride_y, map.stride_x};
-        if (where) {
-          pool_bin<decltype(pack), true>(from, map_width, ys, xs, bin + c, where + c);
-        } else {
-          pool_bin<decltype(pack), false>(from, map_width, ys, xs, bin + c, nullptr);
-        }
+      for_each_pack<T>(channels, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
+        pool_bin<decltype(pack), kWithArgmax>(map.from_channel(c), map_width, ys, xs,
+                                              bin + c * bins.stride_c, bins.stride_c,
+                                              kWithArgmax ? where + c : nullptr);
       });
     }
   }
+}
+
+template <typename T>
+void pool_forward(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
+                  int channels, Pixels<T> bins, Pixels<int32_t> argmax) {
+  const auto pool = [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
+    if (argmax.data)
+      return pool_bins<true>(map, map_width, rows, columns, depth, adjacent, bins, argmax);
+    pool_bins<false>(map, map_width, rows, columns, depth, adjacent, bins, argmax);
+  };
+  with_known_depth(channels, map.stride_c == 1 && bins.stride_c == 1, pool);
 }
 
 }  // namespace

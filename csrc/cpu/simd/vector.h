@@ -7,8 +7,10 @@
 
 #ifdef __GNUC__
 #define OPS_UNROLL _Pragma("GCC unroll 32")
+#define OPS_INLINE_LAMBDA __attribute__((always_inline))
 #else
 #define OPS_UNROLL
+#define OPS_INLINE_LAMBDA
 #endif
 
 namespace detection_ops::cpu {
@@ -35,18 +37,39 @@ struct Pack {
   static constexpr int kLanes = clamped(OPS_VECTOR_BYTES / int{sizeof(T)}, 1, kCount);
   static constexpr int kParts = kCount / kLanes;
   using Part = Vector<T, kLanes>;
+
+  OPS_INLINE static int64_t offset(int part, int64_t /*stride*/) { return int64_t{part} * kLanes; }
+};
+
+// kCount values of T that lie any stride apart. They share one loop, and so its missed branches.
+template <typename T, int kCount>
+struct Scalars {
+  static constexpr int kLanes = 1;
+  static constexpr int kParts = kCount;
+  using Part = T;
+
+  OPS_INLINE static int64_t offset(int part, int64_t stride) { return part * stride; }
 };
 
 template <typename V, typename T>
 OPS_INLINE V load(const T* from) {
-  V vector;
-  memcpy(&vector, from, sizeof(V));
-  return vector;
+  // GCC would hold a copied scalar in an integer register, and take its maximum by a branch.
+  if constexpr (std::is_same_v<V, T>) {
+    return *from;
+  } else {
+    V vector;
+    memcpy(&vector, from, sizeof(V));
+    return vector;
+  }
 }
 
 template <typename V, typename T>
 OPS_INLINE void store(T* to, const V& vector) {
-  memcpy(to, &vector, sizeof(V));
+  if constexpr (std::is_same_v<V, T>) {
+    *to = vector;
+  } else {
+    memcpy(to, &vector, sizeof(V));
+  }
 }
 
 // Subtracting zero, unlike adding it, keeps -0.0.
@@ -89,17 +112,29 @@ OPS_INLINE bool any_lane(const Mask& mask) {
   }
 }
 
-// Covers [0, channels) with calls of `visit(first channel, Pack<T, count>{})`, widest first.
+// Covers [0, channels) with calls of `visit(first channel, a Pack or Scalars)`, widest first.
 template <typename T, typename Visit>
-OPS_INLINE void for_each_pack(int channels, const Visit& visit) {
+OPS_INLINE void for_each_pack(int channels, bool adjacent, const Visit& visit) {
   using tuning::kNarrowChannels;
   using tuning::kWideChannels;
   int c = 0;
-  for (; c + kWideChannels <= channels; c += kWideChannels) visit(c, Pack<T, kWideChannels>{});
-  for (; c + kNarrowChannels <= channels; c += kNarrowChannels) {
-    visit(c, Pack<T, kNarrowChannels>{});
+  if (adjacent) {
+    for (; c + kWideChannels <= channels; c += kWideChannels) visit(c, Pack<T, kWideChannels>{});
+    for (; c + kNarrowChannels <= channels; c += kNarrowChannels) {
+      visit(c, Pack<T, kNarrowChannels>{});
+    }
   }
-  for (; c < channels; ++c) visit(c, Pack<T, 1>{});
+  for (; c + 4 <= channels; c += 4) visit(c, Scalars<T, 4>{});
+  if (c + 3 == channels) return visit(c, Scalars<T, 3>{});  // as in colour images
+  for (; c < channels; ++c) visit(c, Scalars<T, 1>{});
+}
+
+// Calls `visit(channels, adjacent)`, with constants for a staged block, where the loop over packs
+// then vanishes.
+template <typename Visit>
+OPS_INLINE void with_known_depth(int channels, bool adjacent, const Visit& visit) {
+  if (adjacent && channels == tuning::kWideChannels) return visit(tuning::kWideChannels, true);
+  visit(channels, adjacent);
 }
 
 }  // namespace
