@@ -164,6 +164,26 @@ def test_long_maps(device, op, shape, channels):
     check_both_layouts(op, [*maps, rois])
 
 
+@each_align_op
+@pytest.mark.parametrize("sampling_ratio", [-1, 2**24])
+def test_the_gradient_of_one_very_long_bin(device, op, sampling_ratio):
+    # Were each of CUDA's tiles to walk the whole bin, this would take minutes.
+    length = 2**21
+    maps = torch.zeros(1, 1, 1, length, device=device, requires_grad=True)
+    box = floats([[0, 0, 0, length, 1]], device)
+    op = op.but(size=(1, 1), scales=(1.0,), sampling_ratio=sampling_ratio, aligned=True)
+    (gradient,) = torch.autograd.grad(op(maps, box), maps, maps.new_full([1, 1, 1, 1], length))
+    torch.testing.assert_close(gradient, torch.ones_like(maps))
+
+
+@each_roi_op
+def test_few_rois_on_a_map_too_large_for_shared_memory(device, op):
+    op = (
+        op.but(size=(30, 30)) if op.name == "roi_pool" else op.but(size=(30, 30), sampling_ratio=-1)
+    )
+    op.check(op.inputs(device, images=1, channels=9, shape=(12, 6200), count=2))
+
+
 @each_roi_op
 @pytest.mark.parametrize("size", [(1, 5000), (5000, 1)], ids=str)
 def test_long_outputs(device, op, size):

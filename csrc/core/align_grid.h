@@ -54,6 +54,12 @@ class AlignAxis {
   // time in proportion to the pixels, however many samples there are.
   template <typename T, typename Emit>
   OPS_INLINE void for_each_tap(int bin, const Emit& emit) const {
+    for_each_tap<T>(bin, {0, INT32_MAX}, emit);
+  }
+
+  // Likewise for those of its pixels that are `wanted`, in time in proportion to those.
+  template <typename T, typename Emit>
+  OPS_INLINE void for_each_tap(int bin, Span wanted, const Emit& emit) const {
     if (reach_.empty()) return;
     // Samples count from one pixel before the first centre to one pixel after the last.
     int64_t first = 0;
@@ -71,7 +77,7 @@ class AlignAxis {
     const double step = fabs(bin_size_) * share;
     const auto flush = [&](int pixel, double total) {
       const auto weight = static_cast<T>(total * share);
-      if (weight != 0) emit(pixel, weight);
+      if (weight != 0 && pixel >= wanted.begin && pixel < wanted.end) emit(pixel, weight);
     };
     // Counts are doubles, which hold them exactly and spare the loop its conversions.
     const auto count = static_cast<double>(last - first);
@@ -79,7 +85,11 @@ class AlignAxis {
     int pixel = reach_.begin;
     double here = 0;  // the weight so far of `pixel`
     double next = 0;  // and of `pixel + 1`
-    for (double taken = 0; taken < count;) {
+    double taken = 0;
+    if (const double lead = wanted.begin - 1 - origin; wanted.begin > 0 && lead > 2 * step) {
+      taken = step > 0 ? floor(lead / step) - 1 : count;
+    }
+    while (taken < count && pixel < wanted.end) {
       double position = origin + taken * step;
       const int cell = greater(static_cast<int>(lesser(position, last_pixel)), pixel);
       if (cell != pixel) {

@@ -17,7 +17,7 @@ void run_forward(const RoiProblem& problem, const Pooler& pooler, int crowded_pi
     const Maps& maps = problem.features.maps[level];
     const PoolerNeeds own = pooler.needs(maps);
     needs = {greater(needs.table_bytes, own.table_bytes), greater(needs.columns, own.columns)};
-    if (maps.stride_c != 1) planar_pixels += greater(maps.area() * maps.count, 1);
+    if (maps.stride_c != 1) planar_pixels += clamped(maps.area() * maps.count, 1, int64_t{1} << 50);
   }
   const bool copying = planar_pixels > 0 &&
                        problem.pooled.elements() >= tuning::kTransposeFeaturesFrom &&

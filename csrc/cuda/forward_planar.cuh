@@ -151,7 +151,8 @@ __global__ void __launch_bounds__(tuning::kPlanarWideThreads, tuning::kPlanarRes
   __shared__ Patch<T, kWidth> shared_patch;
   // Only where memory is spilled does a block take more than one part.
   const bool spilled = kWidth == 1 && plan.spilled;
-  char* table = spilled ? plan.spilled + blockIdx.x * plan.bytes : reinterpret_cast<char*>(shared);
+  char* table = spilled ? plan.spilled + (blockIdx.y * gridDim.x + blockIdx.x) * plan.bytes
+                        : reinterpret_cast<char*>(shared);
   const Cells<typename Pooler::template Cell<kWidth>> cells(table + plan.table_bytes, plan.cells);
 
   for (int k = batch.indices.begin + blockIdx.x; k < batch.indices.end; k += gridDim.x) {
@@ -166,7 +167,7 @@ __global__ void __launch_bounds__(tuning::kPlanarWideThreads, tuning::kPlanarRes
                                blank};
                          });
     const Patch<T, kWidth> patch = shared_patch;
-    for (int part = blockIdx.y; part < plan.parts; ++part) {
+    for (int part = blockIdx.y; part < plan.parts; part += gridDim.y) {
       pool_part(pooler, table, patch, plan, cells, pooled, k, part);
       if (!spilled) return;
       __syncthreads();
@@ -183,11 +184,15 @@ void launch_planar(const RoiProblem& problem, const Pooler& pooler, PlanarPlan p
   if (plan.bytes <= kMostSharedBytes) {
     most.shared_bytes = static_cast<int>(plan.bytes);
   } else {
-    const int64_t budget =
-        (problem.features.maps[0].elements() + pooled.elements()) * int64_t{sizeof(float)};
-    most.blocks_x = clamped(budget / plan.bytes, 1, lesser(pooled.count, tuning::kPlanarBlocks));
-    most.blocks_y = 1;
-    plan.spilled = context.allocate<char>(most.blocks_x * plan.bytes);
+    // Within the bound on scratch memory. The cap is for expanded maps, which hold next to nothing.
+    constexpr int64_t kMostElements = int64_t{1} << 25;
+    const int64_t elements = lesser(problem.features.maps[0].elements(), kMostElements) +
+                             lesser(pooled.elements(), kMostElements);
+    const int64_t blocks =
+        clamped(elements * int64_t{sizeof(float)} / plan.bytes, 1, tuning::kPlanarBlocks);
+    most.blocks_x = lesser(most.blocks_x, blocks);
+    most.blocks_y = lesser(most.blocks_y, blocks / most.blocks_x);
+    plan.spilled = context.allocate<char>(most.blocks_x * most.blocks_y * plan.bytes);
   }
   for_each_batch(problem.rois, [&](const RoiBatch& batch) {
     LaunchShape shape = most;

@@ -94,7 +94,12 @@ struct Aligner {
   AlignGrid grid;
 
   PoolerNeeds needs(const Maps& maps) const {
-    return {(runs() + grid.most_taps(maps)) * int64_t{sizeof(Tap<W>)},
+    const int64_t places = runs() + grid.most_taps(maps);
+    if (places > UINT32_MAX) {
+      throw std::length_error(
+          "roi_align: a map's height and width must add up to under 2^32 - 2^18");
+    }
+    return {places * int64_t{sizeof(Tap<W>)},
             static_cast<int>(lesser(column_taps(maps.width), maps.width))};
   }
 

@@ -3,9 +3,8 @@
 // A block takes its tile's ROIs several at a time, in two steps:
 //
 //   lay out  a thread for each row and each column of bins finds its weights on the tile
-//   gather   a warp takes a quad of 2 x 2 pixels. Its lanes list the quad's bins, one each, and
-//   then
-//            all walk that list with their own channels, so that loads overlap across ROIs
+//   gather   a warp takes a quad of 2 x 2 pixels. Its lanes list the quad's bins, one each, and all
+//            then walk that list with their own channels, so that loads overlap across ROIs
 //
 // Bound by latency, and in a crowd by the longest list.
 #include "cuda/backward.cuh"
@@ -111,8 +110,7 @@ class Gather {
       auto& weights = shared_.weights[threadIdx.x];
       weights = {};
       if (bins.begin + slot < bins.end) {
-        axis.for_each_tap<W>(bins.begin + slot, [&](int pixel, W weight) {
-          if (pixel < pixels.begin || pixel >= pixels.end) return;
+        axis.for_each_tap<W>(bins.begin + slot, pixels, [&](int pixel, W weight) {
           weights.at[pixel - pixels.begin] = weight;
           reached |= 1U << (pixel - pixels.begin);
         });
