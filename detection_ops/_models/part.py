@@ -26,4 +26,13 @@ def refuse_tracing() -> None:
 
 def is_stock(function: object) -> bool:
     """Whether torchvision defined it. A wrapper can copy `__module__`, but not the globals."""
-    return str(getattr(function, "__globals__", {}).get("__name__")).startswith("torchvision.")
+    return _home(function).startswith("torchvision.")
+
+
+def is_ours(function: object) -> bool:
+    """Whether this package defined it, so that no user has replaced it on a class or an object."""
+    return _home(function).startswith("detection_ops.")
+
+
+def _home(function: object) -> str:
+    return str(getattr(function, "__globals__", {}).get("__name__"))
