@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torchvision.models.detection import transform as stock
+from torchvision.models.detection.image_list import ImageList
 
 from detection_ops._models.host import upload
-from detection_ops._models.part import EagerModule, is_stock
+from detection_ops._models.part import EagerModule, is_ours, is_stock
 from detection_ops._models.suppression import ImageSizes
 from detection_ops._paste_masks import paste_masks
 
@@ -18,13 +19,26 @@ _BYPASSED = ("resize_boxes", "resize_keypoints", "paste_masks_in_image")
 
 
 class AcceleratedTransform(EagerModule, stock.GeneralizedRCNNTransform):
+    def forward(self, images: list[Tensor], targets: list[dict[str, Tensor]] | None = None) -> Any:
+        images = list(images)
+        if targets is None and self._share_statistics(images):
+            mean, deviation = self._statistics(images[0])
+            resized = [self.resize((image - mean) / deviation, None)[0] for image in images]
+            sizes = [(image.shape[-2], image.shape[-1]) for image in resized]
+            batch = self.batch_images(resized, size_divisible=self.size_divisible)
+            return ImageList(batch, sizes), None
+        return super().forward(images, targets)
+
     def normalize(self, image: Tensor) -> Any:
-        statistics = self.image_mean, self.image_std
-        on_host = all(isinstance(x, (list, tuple)) for x in statistics)
-        if not (on_host and image.is_floating_point()):
+        if not self._can_upload_statistics(image):
             return super().normalize(image)
-        mean, deviation = (upload(x, image.dtype, image.device).view(-1, 1, 1) for x in statistics)
+        mean, deviation = self._statistics(image)
         return (image - mean) / deviation
+
+    def resize(self, image: Tensor, target: dict[str, Tensor] | None = None) -> Any:
+        if target is None and not self.training and self._resizing_only_copies(image):
+            return image, None
+        return super().resize(image, target)
 
     def postprocess(
         self,
@@ -44,6 +58,35 @@ class AcceleratedTransform(EagerModule, stock.GeneralizedRCNNTransform):
                 found["keypoints"] = _scaled(found["keypoints"], zoom + others)
         return result
 
+    def _statistics(self, image: Tensor) -> tuple[Tensor, ...]:
+        """The mean and the deviation, each [C, 1, 1], in one upload."""
+        both = upload([self.image_mean, self.image_std], image.dtype, image.device)
+        return both.view(2, -1, 1, 1).unbind()
+
+    def _can_upload_statistics(self, image: Tensor) -> bool:
+        on_host = all(isinstance(x, (list, tuple)) for x in (self.image_mean, self.image_std))
+        return on_host and len(self.image_mean) == len(self.image_std) and image.is_floating_point()
+
+    def _share_statistics(self, images: list[Tensor]) -> bool:
+        return (
+            is_ours(self.normalize)
+            and len(images) > 0
+            and all(image.dim() == 3 for image in images)
+            and all(x.dtype == images[0].dtype and x.device == images[0].device for x in images)
+            and self._can_upload_statistics(images[0])
+        )
+
+    def _resizing_only_copies(self, image: Tensor) -> bool:
+        # Under autocast it may also widen half precision.
+        is_wide = image.dtype in (torch.float32, torch.float64)
+        if not (is_wide and image.numel() > 0 and is_stock(stock._resize_image_and_masks)):
+            return False
+        height, width = image.shape[-2:]
+        if self.fixed_size is not None:
+            return tuple(self.fixed_size) == (width, height)
+        zoom = min(self.min_size[-1] / min(height, width), self.max_size / max(height, width))
+        return (int(height * zoom), int(width * zoom)) == (height, width)
+
 
 def _as_resized(masks: Tensor) -> Tensor:
     """Stock pasting resizes each mask with `interpolate`, which CUDA's autocast runs in float32."""
@@ -53,4 +96,6 @@ def _as_resized(masks: Tensor) -> Tensor:
 
 
 def _scaled(rows: Tensor, factors: list[float]) -> Tensor:
+    if all(factor == 1 for factor in factors):
+        return rows.clone()
     return (rows * upload(factors, torch.float32, rows.device)).to(rows.dtype)
