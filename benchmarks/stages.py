@@ -62,7 +62,9 @@ def _stages(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     for name, child in model.named_children():
         yield name, child
         if name in ("rpn", "roi_heads"):
-            yield from ((f"{name}.{inner}", part) for inner, part in child.named_children())
+            for inner, part in child.named_children():
+                if inner != "anchor_generator":  # a hook there would bring back the work it skips
+                    yield f"{name}.{inner}", part
 
 
 @contextmanager

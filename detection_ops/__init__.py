@@ -18,6 +18,7 @@ from detection_ops._roi_align import RoIAlign, roi_align
 from detection_ops._roi_pool import RoIPool, roi_pool
 from detection_ops._soft_nms import soft_nms
 
+from detection_ops import _candidates as _candidates  # isort: skip
 from detection_ops import _onnx as _onnx, _script as _script  # isort: skip
 from detection_ops import layers  # isort: skip
 

@@ -11,6 +11,8 @@ BUILD = "run `python setup.py build develop` or `pip install .` in its checkout"
 # How many arguments each op takes. A schema only ever gains arguments, so an op that is missing or
 # has fewer is from an older build. A test keeps this in step with csrc/.
 ARGUMENT_COUNTS = {
+    "_decode_detections": 8,
+    "_decode_proposals": 11,
     "box_iou": 2,
     "multiclass_nms": 10,
     "nms": 7,

@@ -6,6 +6,7 @@
 
 #include "core/align_grid.h"
 #include "core/box_problems.h"
+#include "core/candidates.h"
 #include "core/paste.h"
 #include "core/pool_grid.h"
 

@@ -14,5 +14,7 @@ int solve(const SoftNms& problem);
 void solve(const MulticlassNms& problem);
 void solve(const BoxIou& problem);
 void solve(const PasteMasks& problem);
+void solve(const DecodeProposals& problem);
+void solve(const DecodeDetections& problem);
 
 }  // namespace detection_ops::cpu

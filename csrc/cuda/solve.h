@@ -32,5 +32,7 @@ int solve(const SoftNms& problem, Context& context);
 void solve(const MulticlassNms& problem, Context& context);
 void solve(const BoxIou& problem, Context& context);
 void solve(const PasteMasks& problem, Context& context);
+void solve(const DecodeProposals& problem, Context& context);
+void solve(const DecodeDetections& problem, Context& context);
 
 }  // namespace detection_ops::cuda

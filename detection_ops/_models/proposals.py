@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
+from typing import Any
 
 import torch
 import torchvision
 from torch import Tensor
 from torch.nn import functional
-from torchvision.models.detection.rpn import RegionProposalNetwork
+from torchvision.models.detection import rpn as stock
+from torchvision.models.detection.image_list import ImageList
 
 from detection_ops._box_iou import box_iou
+from detection_ops._models.candidates import can_fuse_proposals, proposal_candidates
 from detection_ops._models.host import unpadded, upload
 from detection_ops._models.matching import labelled, match, sample
 from detection_ops._models.part import EagerModule
@@ -19,11 +23,28 @@ from detection_ops._models.suppression import (
     clipped,
     large_enough,
     rows_of,
+    suppress,
     suppress_in_groups,
 )
 
 
-class AcceleratedRegionProposalNetwork(EagerModule, RegionProposalNetwork):
+class AcceleratedRegionProposalNetwork(EagerModule, stock.RegionProposalNetwork):
+    def forward(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        targets: list[dict[str, Tensor]] | None = None,
+    ) -> Any:
+        if self.training:
+            return super().forward(images, features, targets)
+        maps = list(features.values())
+        logits, deltas = self.head(maps)
+        if not can_fuse_proposals(self, maps, logits, deltas):
+            return self._propose_from_every_anchor(images, maps, logits, deltas), {}
+        boxes, scores = proposal_candidates(self, images, maps, logits, deltas)
+        found = suppress(boxes, scores, -math.inf, self.nms_thresh, self.post_nms_top_n())
+        return unpadded(found.counts, found.boxes)[0], {}
+
     def filter_proposals(
         self,
         proposals: Tensor,
@@ -84,3 +105,13 @@ class AcceleratedRegionProposalNetwork(EagerModule, RegionProposalNetwork):
             reduction="sum",
         )
         return objectness_loss, box_loss / len(sampled)
+
+    def _propose_from_every_anchor(
+        self, images: ImageList, maps: list[Tensor], logits: list[Tensor], deltas: list[Tensor]
+    ) -> list[Tensor]:
+        """Calls each part that the stock pass calls after the head."""
+        anchors = self.anchor_generator(images, maps)
+        counts = [math.prod(level.shape[1:]) for level in logits]
+        all_logits, all_deltas = stock.concat_box_prediction_layers(logits, deltas)
+        boxes = self.box_coder.decode(all_deltas.detach(), anchors).view(len(anchors), -1, 4)
+        return self.filter_proposals(boxes, all_logits, images.image_sizes, counts)[0]

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.models.detection import roi_heads as stock
 
+from detection_ops._models.candidates import can_fuse_detections, detection_candidates
 from detection_ops._models.host import true_indices, unpadded
 from detection_ops._models.keypoints import locate_keypoints
 from detection_ops._models.losses import box_losses, mask_loss
@@ -72,14 +73,14 @@ class AcceleratedRoIHeads(EagerModule, stock.RoIHeads):
         proposals: list[Tensor],
         image_shapes: ImageSizes,
     ) -> tuple[list[Tensor], ...]:
-        counts = [len(image) for image in proposals]
-        boxes = self.box_coder.decode(box_regression, proposals).reshape(*class_logits.shape, 4)
-        # Class 0 is the background. Padding has boxes of no size, which are dropped.
-        boxes = clipped(_by_image(boxes, counts)[:, :, 1:], image_shapes)
-        scores = _by_image(class_logits.softmax(-1), counts)[:, :, 1:]
-        scores = scores.where(large_enough(boxes, _LEAST_SIDE), -math.inf)
+        coder, scores = self.box_coder, class_logits.softmax(-1)
+        fused = can_fuse_detections(coder, scores, box_regression, proposals)
+        candidates = detection_candidates if fused else _candidates_step_by_step
+        boxes, scores = candidates(
+            coder, scores, box_regression, proposals, image_shapes, _LEAST_SIDE
+        )
         found = suppress(boxes, scores, self.score_thresh, self.nms_thresh, self.detections_per_img)
-        return tuple(unpadded(found.counts, found.boxes, found.scores, found.labels + 1))
+        return tuple(unpadded(found.counts, found.boxes, found.scores, found.labels))
 
     def _detect(self, features: Fields, proposals: list[Tensor], sizes: ImageSizes) -> list[Fields]:
         logits, deltas = self._predict("box", features, proposals, sizes)
@@ -129,6 +130,23 @@ class AcceleratedRoIHeads(EagerModule, stock.RoIHeads):
             and target["labels"].dtype == torch.int64
             and (not self.has_keypoint() or target["keypoints"].dtype == torch.float32)
         )
+
+
+def _candidates_step_by_step(
+    coder: Any,
+    scores: Tensor,
+    deltas: Tensor,
+    proposals: list[Tensor],
+    image_sizes: ImageSizes,
+    least_side: float,
+) -> tuple[Tensor, Tensor]:
+    """`detection_candidates` for any coder, and with gradients."""
+    counts = [len(image) for image in proposals]
+    boxes = coder.decode(deltas, proposals).reshape(*scores.shape, 4)
+    boxes = clipped(_by_image(boxes, counts), image_sizes)
+    wanted = large_enough(boxes, least_side)  # which drops the padding
+    wanted[:, :, 0].fill_(False)  # the background
+    return boxes, _by_image(scores, counts).where(wanted, -math.inf)
 
 
 def _by_image(rows: Tensor, counts: list[int]) -> Tensor:

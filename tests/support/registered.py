@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.support.inputs import NCHW, NHWC, split_by_image
+from tests.support.inputs import NCHW, NHWC, clustered_boxes, noise, split_by_image
 from tests.support.operators import (
     BATCHED_NMS,
     BOX_IOU,
@@ -13,6 +13,8 @@ from tests.support.operators import (
 )
 
 NAMES = [
+    "_decode_detections",
+    "_decode_proposals",
     "box_iou",
     "multiclass_nms",
     "nms",
@@ -29,8 +31,32 @@ def registered(name):
     return getattr(torch.ops.detection_ops, name).default
 
 
+def decoding_arguments(name, device, dtype):
+    """Two images, with 5 and 3 proposals in 3 classes, or 4 anchors from each of 2 levels."""
+
+    def values(*shape):
+        return noise(*shape, dtype=dtype, device=device)
+
+    boxes = clustered_boxes(8)[0].to(device, dtype)
+    if name == "_decode_detections":
+        first = {"scores": values(8, 3), "deltas": values(8, 12), "proposals": [*boxes.split(5)]}
+    else:
+        first = {
+            "scores": values(2, 8),
+            "chosen": [torch.arange(8, device=device).view(2, 4)] * 2,
+            "deltas": [values(2, 12, 4, 6), values(2, 12, 2, 3)],
+            "cell_anchors": [boxes[:3], boxes[3:6]],
+            "strides": [8, 8, 16, 16],
+            "least_score": -9.0,
+        }
+    coding = {"weights": [10.0, 10.0, 5.0, 5.0], "max_growth": 4.0, "least_side": 0.01}
+    return first | {"image_sizes": [32, 48, 30, 40]} | coding | {"widen_exp": False}
+
+
 def valid_arguments(name, device, dtype=torch.float32, layout=NCHW, per_image=False):
     """The ROI ops get 6 ROIs in 2 images of 5 channels, and 3 x 4 bins."""
+    if name.startswith("_decode"):
+        return decoding_arguments(name, device, dtype)
     if name == "box_iou":
         return dict(zip(["boxes1", "boxes2"], BOX_IOU.inputs(device, dtype, count=30), strict=True))
     if name == "paste_masks":
