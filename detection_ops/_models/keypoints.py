@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 
+@torch.compiler.disable  # its graph would hold a resize, with two free sizes, for each box
 def locate_keypoints(heat_maps: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     """The peaks of [N, K, h, w] maps, each resized to its box's pixels.
 

@@ -250,10 +250,13 @@ def test_torchscript_is_refused_by_name(kind):
 
 
 @pytest.mark.compile
-@pytest.mark.parametrize("kind", ["mask", "fcos"])
+@pytest.mark.parametrize("kind", ["mask", "keypoint", "fcos"])
 def test_under_torch_compile(kind):
     torch.compiler.reset()
     model = detector(kind)
     images = images_for(model)[:2]
-    compiled = torch.compile(accelerated_copy(model), backend="eager")
+    graphs = []
+    compiled = torch.compile(accelerated_copy(model), backend=lambda g, _: graphs.append(g) or g)
     torch.testing.assert_close(detect(compiled, images), detect(model, images))
+    assert graphs
+    assert not any("bicubic" in graph.code for graph in graphs), "a resize for each box"
