@@ -35,15 +35,33 @@ class AcceleratedRegionProposalNetwork(EagerModule, stock.RegionProposalNetwork)
         features: dict[str, Tensor],
         targets: list[dict[str, Tensor]] | None = None,
     ) -> Any:
-        if self.training:
-            return super().forward(images, features, targets)
+        if self.training and targets is None:
+            return super().forward(images, features, targets)  # which says what is wrong
         maps = list(features.values())
         logits, deltas = self.head(maps)
-        if not can_fuse_proposals(self, maps, logits, deltas):
-            return self._propose_from_every_anchor(images, maps, logits, deltas), {}
-        boxes, scores = proposal_candidates(self, images, maps, logits, deltas)
-        found = suppress(boxes, scores, -math.inf, self.nms_thresh, self.post_nms_top_n())
-        return unpadded(found.counts, found.boxes)[0], {}
+        # No gradient passes through the proposals.
+        with torch.no_grad():
+            found = None
+            if can_fuse_proposals(self, maps, logits, deltas):
+                boxes, scores = proposal_candidates(self, images, maps, logits, deltas)
+                found = suppress(boxes, scores, -math.inf, self.nms_thresh, self.post_nms_top_n())
+        if found is not None and not self.training:
+            return unpadded(found.counts, found.boxes)[0], {}
+
+        anchors = self.anchor_generator(images, maps)
+        all_logits, all_deltas = stock.concat_box_prediction_layers(logits, deltas)
+        if found is None:
+            counts = [math.prod(level.shape[1:]) for level in logits]
+            boxes = self.box_coder.decode(all_deltas.detach(), anchors).view(len(anchors), -1, 4)
+            proposals = self.filter_proposals(boxes, all_logits, images.image_sizes, counts)[0]
+        losses = {}
+        if self.training and targets is not None:
+            labels, objects = self.assign_targets_to_anchors(anchors, targets)
+            goals = self.box_coder.encode(objects, anchors)
+            both = self.compute_loss(all_logits, all_deltas, labels, goals)
+            losses = dict(zip(("loss_objectness", "loss_rpn_box_reg"), both, strict=True))
+        # The wait for the proposals comes last, when the GPU has long finished them.
+        return proposals if found is None else unpadded(found.counts, found.boxes)[0], losses
 
     def filter_proposals(
         self,
@@ -105,13 +123,3 @@ class AcceleratedRegionProposalNetwork(EagerModule, stock.RegionProposalNetwork)
             reduction="sum",
         )
         return objectness_loss, box_loss / len(sampled)
-
-    def _propose_from_every_anchor(
-        self, images: ImageList, maps: list[Tensor], logits: list[Tensor], deltas: list[Tensor]
-    ) -> list[Tensor]:
-        """Calls each part that the stock pass calls after the head."""
-        anchors = self.anchor_generator(images, maps)
-        counts = [math.prod(level.shape[1:]) for level in logits]
-        all_logits, all_deltas = stock.concat_box_prediction_layers(logits, deltas)
-        boxes = self.box_coder.decode(all_deltas.detach(), anchors).view(len(anchors), -1, 4)
-        return self.filter_proposals(boxes, all_logits, images.image_sizes, counts)[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from detection_ops._models.part import EagerModule, is_ours, is_stock
 from detection_ops._models.suppression import ImageSizes
 from detection_ops._paste_masks import paste_masks
 
-# What `postprocess` does without. Users assign to these names in torchvision.
+# What `resize` and `postprocess` do without. Users assign to these names in torchvision.
 _BYPASSED = ("resize_boxes", "resize_keypoints", "paste_masks_in_image")
 
 
@@ -38,7 +39,14 @@ class AcceleratedTransform(EagerModule, stock.GeneralizedRCNNTransform):
     def resize(self, image: Tensor, target: dict[str, Tensor] | None = None) -> Any:
         if target is None and not self.training and self._resizing_only_copies(image):
             return image, None
-        return super().resize(image, target)
+        if target is None or not self.training or self._skip_resize or not _can_rescale(target):
+            return super().resize(image, target)
+        size = self.torch_choice(self.min_size)
+        resized, target = stock._resize_image_and_masks(
+            image, size, self.max_size, target, self.fixed_size
+        )
+        _rescale(target, image.shape[-2:], resized.shape[-2:])
+        return resized, target
 
     def postprocess(
         self,
@@ -49,13 +57,9 @@ class AcceleratedTransform(EagerModule, stock.GeneralizedRCNNTransform):
         if self.training or not all(is_stock(getattr(stock, name)) for name in _BYPASSED):
             return super().postprocess(result, image_shapes, original_image_sizes)
         for found, seen, size in zip(result, image_shapes, original_image_sizes, strict=False):
-            zoom = [size[1] / seen[1], size[0] / seen[0]]
-            found["boxes"] = _scaled(found["boxes"], zoom * 2)
+            _rescale(found, seen, size)
             if "masks" in found:
                 found["masks"] = paste_masks(_as_resized(found["masks"]), found["boxes"], size)
-            if "keypoints" in found:
-                others = [1.0] * (found["keypoints"].shape[-1] - 2)
-                found["keypoints"] = _scaled(found["keypoints"], zoom + others)
         return result
 
     def _statistics(self, image: Tensor) -> tuple[Tensor, ...]:
@@ -93,6 +97,27 @@ def _as_resized(masks: Tensor) -> Tensor:
     if masks.is_cuda and torch.is_autocast_enabled("cuda") and len(masks) > 0:
         return masks.to(torch.promote_types(masks.dtype, torch.float32))
     return masks
+
+
+def _can_rescale(target: dict[str, Tensor]) -> bool:
+    """Whether `_rescale` gives what torchvision's functions would, errors and dtypes included."""
+    fields = [target[name] for name in ("boxes", "keypoints") if name in target]
+    return (
+        all(is_stock(getattr(stock, name)) for name in _BYPASSED)
+        and all(type(field) is Tensor for field in fields)
+        and all(field.dtype in (torch.float32, torch.float64) for field in fields)
+        and target["boxes"].shape[1:] == (4,)
+        and ("keypoints" not in target or target["keypoints"].shape[-1:] >= (2,))
+    )
+
+
+def _rescale(fields: dict[str, Tensor], old_size: Sequence[int], new_size: Sequence[int]) -> None:
+    """Takes the boxes and any keypoints to an image of another size, with no wait."""
+    zoom = [new_size[1] / old_size[1], new_size[0] / old_size[0]]
+    fields["boxes"] = _scaled(fields["boxes"], zoom * 2)
+    if "keypoints" in fields:
+        others = [1.0] * (fields["keypoints"].shape[-1] - 2)
+        fields["keypoints"] = _scaled(fields["keypoints"], zoom + others)
 
 
 def _scaled(rows: Tensor, factors: list[float]) -> Tensor:

@@ -7,7 +7,15 @@ import torch
 from torch.autograd import forward_ad
 
 import detection_ops as ops
-from tests.models.detectors import accelerated_copy, detect, detection, detector, images_for
+from tests.models.detectors import (
+    accelerated_copy,
+    detect,
+    detection,
+    detector,
+    images_for,
+    targets_for,
+    train,
+)
 from tests.support.checks import assert_equal
 from tests.support.inputs import clustered_boxes, each_dtype, noise
 
@@ -111,6 +119,13 @@ def fused_ops(model, run=detect):
 
 def test_a_stock_model_decodes_in_one_launch_a_stage():
     assert fused_ops(ops.accelerate(detector("faster")))[1] == BOTH
+
+
+def test_so_do_the_proposals_in_training():
+    def step(model, images):
+        return train(model, images, targets_for(images))
+
+    assert fused_ops(ops.accelerate(detector("faster")), step)[1] == {"_decode_proposals"}
 
 
 @pytest.mark.parametrize(

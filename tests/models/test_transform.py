@@ -9,6 +9,7 @@ from tests.models.detectors import (
     detection,
     detector,
     images_for,
+    targets_for,
 )
 from tests.support.checks import assert_equal
 from tests.support.inputs import each_dtype, noise
@@ -31,6 +32,22 @@ def test_batches_are_the_stock_bits(device, kind, dtype, autocast):
     images = [noise(3, *size, dtype=dtype, device=device) for size in RIGHT_SIZES + OTHER_SIZES]
     with torch.autocast(device, enabled=autocast):
         assert_same_batch(detector(kind), images)
+
+
+@each_dtype(dtypes=[torch.float16, torch.float32, torch.float64, torch.int32])
+def test_training_targets_are_the_stock_bits(device, dtype):
+    model = detector("keypoint", device).train()
+    model.transform.min_size = (40, 48, 60)
+    images = images_for(model)
+    targets = [target | {"boxes": target["boxes"].to(dtype)} for target in targets_for(images)]
+
+    def transformed(model):
+        torch.manual_seed(1)
+        batch, resized = model.transform(images, targets)
+        return batch.tensors, resized
+
+    ours, stock = transformed(accelerated_copy(model)), transformed(model)
+    torch.testing.assert_close(ours, stock, rtol=0, atol=0)
 
 
 def test_images_of_the_right_size_are_not_resized(monkeypatch):
