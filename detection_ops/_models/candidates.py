@@ -30,6 +30,8 @@ def can_fuse_proposals(
         isinstance(generator, AcceleratedAnchorGenerator)
         and is_ours(generator.forward)
         and is_stock(generator.grid_anchors)
+        and is_stock(generator.set_cell_anchors)
+        and not any(cell.requires_grad for cell in generator.cell_anchors)
         and not _has_hooks(generator)
         and is_ours(rpn.filter_proposals)
         and is_stock(rpn._get_top_n_idx)

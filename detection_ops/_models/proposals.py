@@ -39,7 +39,7 @@ class AcceleratedRegionProposalNetwork(EagerModule, stock.RegionProposalNetwork)
             return super().forward(images, features, targets)  # which says what is wrong
         maps = list(features.values())
         logits, deltas = self.head(maps)
-        # No gradient passes through the proposals.
+        # The proposals take no gradient from the head.
         with torch.no_grad():
             found = None
             if can_fuse_proposals(self, maps, logits, deltas):

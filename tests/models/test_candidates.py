@@ -135,6 +135,7 @@ def test_so_do_the_proposals_in_training():
         ("rpn", "_get_top_n_idx"),
         ("rpn.anchor_generator", "forward"),
         ("rpn.anchor_generator", "grid_anchors"),
+        ("rpn.anchor_generator", "set_cell_anchors"),
         ("rpn.box_coder", "decode"),
         ("rpn.box_coder", "decode_single"),
         ("roi_heads.box_coder", "decode"),
@@ -171,6 +172,19 @@ def test_a_head_whose_levels_differ_in_dtype():
     found, fused = fused_ops(accelerated_copy(model))
     torch.testing.assert_close(found, detect(model, images_for(model)))
     assert fused == {"_decode_detections"}
+
+
+def test_anchors_that_learn_keep_their_gradients():
+    def gradients(model):
+        generator = model.rpn.anchor_generator
+        cells = [cell.double().requires_grad_() for cell in generator.cell_anchors]
+        generator.cell_anchors = cells
+        images = images_for(model)
+        train(model, images, targets_for(images))
+        return [cell.grad for cell in cells]
+
+    model = detector("faster")
+    torch.testing.assert_close(gradients(accelerated_copy(model)), gradients(model))
 
 
 def test_detections_keep_their_gradients():
