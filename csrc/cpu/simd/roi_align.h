@@ -97,7 +97,8 @@ OPS_INLINE void align_by_bins(Pixels<const T> map, const AxisTaps<T>& rows,
 template <typename T>
 void align_forward(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
                    int channels, Pixels<T> bins, T* line) {
-  const int64_t width = columns.reach.size();
+  // A map with no rows has a null address, which cannot be offset to a column.
+  const int64_t width = rows.reach.empty() ? 0 : columns.reach.size();
   const int64_t taps = columns.starts[columns.bins];
   // Vectors along a row are worth some columns that no bin reads. Several channels can share their
   // loops instead, which is quicker for short rows.
