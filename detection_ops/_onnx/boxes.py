@@ -119,7 +119,9 @@ def _comparable(corners: Tensor, offset: int = 0) -> Tensor:
     """Boxes that overlap nothing become points, since ONNX would turn a flipped one round."""
     if offset:
         corners = torch.cat([corners[..., :2], corners[..., 2:] + offset], -1)
-    proper = (corners[..., 2:] > corners[..., :2]).all(-1) & corners.isfinite().all(-1)
+    # With no boxes, ONNX Runtime 1.30 fails to reduce over an axis that is counted from the end.
+    axis = corners.dim() - 1
+    proper = (corners[..., 2:] > corners[..., :2]).all(axis) & corners.isfinite().all(axis)
     return corners.where(proper[..., None], 0)
 
 

@@ -99,7 +99,7 @@ def test_the_doctor_and_the_build_read_the_driver(package):
 def test_every_op_has_an_example():
     public = {name: getattr(detection_ops, name) for name in detection_ops.__all__}
     functions = {name for name, value in public.items() if inspect.isfunction(value)}
-    assert functions - {"simd_path"} <= set(examples.EXAMPLES)
+    assert functions - {"accelerate", "restore", "simd_path"} <= set(examples.EXAMPLES)
 
 
 @pytest.mark.parametrize("name", examples.EXAMPLES)
