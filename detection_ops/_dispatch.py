@@ -60,7 +60,7 @@ class Op:
         values, others = self._inputs(*arguments)
         tensors = (*values, *others)
         if _tracked(tensors) or _has_torch_function(tensors):
-            return self._with_autograd(*arguments)
+            return self._with_autograd(_directly, arguments, values, others)
         # torch.ops would ask every argument, numbers included, for `__torch_function__`.
         with _AutoDispatchBelowAutograd():
             return _dispatch_call_boxed(self._handle, *arguments)
@@ -70,24 +70,26 @@ class Op:
             return self._overload(*arguments)
 
     def _autograd_kernel(self, *arguments: Any) -> Any:
-        if not _are_functorch_transforms_active():
-            return self._with_autograd(*arguments)
-        values, others = self._inputs(*arguments)
-        if not _tracked((*values, *others)):
-            return self.without_autograd(*arguments)
-        stand_in = None
-        if _tracked(others):
-            stand_in = at_this_level(_NoDerivative.apply, self._refusal, *others)
-        return at_this_level(self._differentiate, arguments, stand_in, *values)
+        apply = at_this_level if _are_functorch_transforms_active() else _directly
+        return self._with_autograd(apply, arguments, *self._inputs(*arguments))
 
-    def _with_autograd(self, *arguments: Any) -> Any:
-        values, others = self._inputs(*arguments)
+    def _with_autograd(
+        self,
+        apply: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        values: Sequence[Tensor],
+        others: Sequence[Tensor],
+    ) -> Any:
         if _tracked(others):
-            stand_in = _NoDerivative.apply(self._refusal, *others)
-            return self._differentiate(arguments, stand_in, *values)
+            stand_in = apply(_NoDerivative.apply, self._refusal, *others)
+            return apply(self._differentiate, arguments, stand_in, *values)
         if _tracked(values):
-            return self._differentiate(arguments, None, *values)
+            return apply(self._differentiate, arguments, None, *values)
         return self.without_autograd(*arguments)
+
+
+def _directly(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 def _tracked(tensors: Sequence[Tensor]) -> bool:
