@@ -128,8 +128,29 @@ std::vector<Tensor> roi_align_backward(
   return gradients;
 }
 
+// The same ops for one map and one [K, 5] tensor, without the lists (see `lean_op` in Python).
+
+template <typename Twin>
+Tensor roi_align_one(const Tensor& input, const Tensor& boxes, int64_t height, int64_t width,
+                     bool channels_last, double scale, int64_t sampling_ratio, bool aligned) {
+  return roi_align<Twin>({input}, height, width, channels_last, {boxes}, std::nullopt, false,
+                         {scale}, sampling_ratio, aligned, std::nullopt, 0);
+}
+
+template <typename Twin>
+Tensor roi_align_one_backward(const Tensor& grad, const Tensor& boxes, int64_t images,
+                              int64_t height, int64_t width, bool channels_last, double scale,
+                              int64_t sampling_ratio, bool aligned) {
+  return roi_align_backward<Twin>(grad, images, {height}, {width}, {channels_last ? 1 : 0}, {boxes},
+                                  std::nullopt, false, {scale}, sampling_ratio, aligned,
+                                  std::nullopt, 0)[0];
+}
+
 template <typename Twin>
 void implement(Library& library) {
+  library.impl("_roi_align_one", TORCH_BOX(&roi_align_one<Twin>));
+  library.impl("_roi_align_one_backward", TORCH_BOX(&roi_align_one_backward<Twin>));
+  library.impl("_roi_align_any_backward", TORCH_BOX(&roi_align_backward<Twin>));
   library.impl("roi_align", TORCH_BOX(&roi_align<Twin>));
   library.impl("roi_align_backward", TORCH_BOX(&roi_align_backward<Twin>));
 }
@@ -142,11 +163,21 @@ STABLE_TORCH_LIBRARY_FRAGMENT(detection_ops, library) {
       "roi_align(Tensor[] features, SymInt height, SymInt width, bool channels_last, "
       "Tensor[] boxes, Tensor? levels, bool per_image, float[] spatial_scales, int sampling_ratio, "
       "bool aligned, float? canonical_scale, float canonical_level) -> Tensor");
-  library.def(
-      "roi_align_backward(Tensor grad, SymInt batch_size, SymInt[] heights, SymInt[] widths, "
-      "int[] channels_last, "
+  const std::string backward =
+      "(Tensor grad, SymInt batch_size, SymInt[] heights, SymInt[] widths, int[] channels_last, "
       "Tensor[] boxes, Tensor? levels, bool per_image, float[] spatial_scales, int sampling_ratio, "
-      "bool aligned, float? canonical_scale, float canonical_level) -> Tensor[]");
+      "bool aligned, float? canonical_scale, float canonical_level) -> Tensor[]";
+  library.def(("roi_align_backward" + backward).c_str());
+
+  // These never reach an exported program.
+  library.def(("_roi_align_any_backward" + backward).c_str());
+  library.def(
+      "_roi_align_one(Tensor input, Tensor boxes, SymInt height, SymInt width, bool channels_last, "
+      "float spatial_scale, int sampling_ratio, bool aligned) -> Tensor");
+  library.def(
+      "_roi_align_one_backward(Tensor grad, Tensor boxes, SymInt batch_size, SymInt height, "
+      "SymInt width, bool channels_last, float spatial_scale, int sampling_ratio, bool aligned) "
+      "-> Tensor");
 }
 
 OPS_REGISTER_TWINS(implement)

@@ -74,8 +74,18 @@ Tensor roi_pool_backward(const Tensor& grad, const Tensor& argmax, int64_t image
   return gradient;
 }
 
+// The same for one [K, 5] tensor, without the list (see `lean_op` in Python).
+template <typename Twin>
+Tensor roi_pool_one_backward(const Tensor& grad, const Tensor& argmax, const Tensor& boxes,
+                             double scale, int64_t images, int64_t height, int64_t width,
+                             bool channels_last) {
+  return roi_pool_backward<Twin>(grad, argmax, images, height, width, channels_last, {boxes}, false,
+                                 scale);
+}
+
 template <typename Twin>
 void implement(Library& library) {
+  library.impl("_roi_pool_one_backward", TORCH_BOX(&roi_pool_one_backward<Twin>));
   library.impl("roi_pool", TORCH_BOX(&roi_pool<Twin>));
   library.impl("roi_pool_backward", TORCH_BOX(&roi_pool_backward<Twin>));
 }
@@ -91,6 +101,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(detection_ops, library) {
       "roi_pool_backward(Tensor grad, Tensor argmax, SymInt batch_size, SymInt height, "
       "SymInt width, bool channels_last, Tensor[] boxes, bool per_image, float spatial_scale) "
       "-> Tensor");
+  library.def(
+      "_roi_pool_one_backward(Tensor grad, Tensor argmax, Tensor boxes, float spatial_scale, "
+      "SymInt batch_size, SymInt height, SymInt width, bool channels_last) -> Tensor");
 }
 
 OPS_REGISTER_TWINS(implement)

@@ -7,10 +7,11 @@ its own small function for the Autograd key, and eager calls go to that function
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch._C import (
     _any_requires_grad,
     _are_functorch_transforms_active,
@@ -20,13 +21,25 @@ from torch._C import (
     _has_torch_function,
 )
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from detection_ops._extension import library
 from detection_ops._transforms import at_this_level
 
+_Function = TypeVar("_Function", bound=torch.autograd.Function)
+
 _NOT_BY_BOXES = (
     "roi_align and roi_pool have no derivative with respect to boxes: pass boxes.detach()"
+)
+
+_KEYS_THAT_WATCH = (
+    "PreDispatch",
+    "PythonTLSSnapshot",  # comes with every dispatch mode and tensor subclass
+    "FuncTorchDynamicLayerFrontMode",
+    "Batched",
+    "Tracer",
+    "Functionalize",
+    "CompositeExplicitAutograd",  # devices with no twin
 )
 
 
@@ -88,12 +101,41 @@ class Op:
         return self.without_autograd(*arguments)
 
 
+def lean_op(name: str, stands_for: Callable[..., Any]) -> Callable[..., Any]:
+    """A private form of an op, for calls that autograd does not track.
+
+    It has no Python kernel for autograd, and no lists where it can do without: either would take
+    longer than a small call's kernel. Whatever watches or transforms ops must see the public one,
+    so there the dispatcher calls `stands_for` instead. Asking beforehand would cost every call.
+    """
+    library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    for key in _KEYS_THAT_WATCH:
+        library.impl(name, stands_for, key)
+    return partial(_dispatch_call_boxed, getattr(torch.ops.detection_ops, name).default._handle)
+
+
+def lean_forward(*tensors: Tensor) -> bool:
+    """Whether a call on `tensors` may take a lean op."""
+    return not (is_dynamo_compiling() or _tracked(tensors) or _has_torch_function(tensors))
+
+
+def lean_backward() -> bool:
+    """Whether a `backward` may. Autograd's thread starts cold, so this asks as little as it can."""
+    return not (is_dynamo_compiling() or is_grad_enabled() or forward_ad._current_level >= 0)
+
+
+def entered_directly(function: type[_Function]) -> type[_Function]:
+    """Has autograd call `backward` itself, and not a method that first looks for it."""
+    function._backward_cls.apply = function.backward  # type: ignore[attr-defined]
+    return function
+
+
 def _directly(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
 def _tracked(tensors: Sequence[Tensor]) -> bool:
-    if torch.is_grad_enabled() and _any_requires_grad(*tensors):
+    if is_grad_enabled() and _any_requires_grad(*tensors):
         return True
     return forward_ad._current_level >= 0 and any(
         forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors

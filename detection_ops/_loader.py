@@ -13,6 +13,10 @@ BUILD = "run `python setup.py build develop` or `pip install .` in its checkout"
 ARGUMENT_COUNTS = {
     "_decode_detections": 8,
     "_decode_proposals": 11,
+    "_roi_align_any_backward": 13,
+    "_roi_align_one": 8,
+    "_roi_align_one_backward": 9,
+    "_roi_pool_one_backward": 8,
     "box_iou": 2,
     "multiclass_nms": 10,
     "nms": 7,

@@ -2,7 +2,7 @@
 
 # No `from __future__ import annotations`: torch.fx cannot pickle a `forward` typed by strings.
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,15 @@ from torch import Tensor, nn
 
 from detection_ops import _arguments as check
 from detection_ops._arguments import Boxes, Size
-from detection_ops._dispatch import Op, boxes_to_save, empty_maps
+from detection_ops._dispatch import (
+    Op,
+    boxes_to_save,
+    empty_maps,
+    entered_directly,
+    lean_backward,
+    lean_forward,
+    lean_op,
+)
 from detection_ops._fx import record_or_raise
 from detection_ops._transforms import vmap_over_channels
 
@@ -98,17 +106,24 @@ def pool_pyramid(
     """The one call behind every form of ROIAlign. `name` is the caller's, for error messages."""
     box_list, per_image = check.boxes(name, boxes)
     height, width = check.output_size(name, output_size)
+    layout = not contiguous and check.is_channels_last(features[0])
+    sampling_ratio = check.integer(name, "sampling_ratio", sampling_ratio)
+    aligned = check.flag(name, "aligned", aligned)
+    if canonical_scale is None and not per_image and lean_forward(features[0], box_list[0]):
+        return _forward_one(
+            features[0], box_list[0], height, width, layout, scales[0], sampling_ratio, aligned
+        )
     pooled: Tensor = _forward(
         features,
         height,
         width,
-        not contiguous and check.is_channels_last(features[0]),
+        layout,
         box_list,
         levels,
         per_image,
         scales,
-        check.integer(name, "sampling_ratio", sampling_ratio),
-        check.flag(name, "aligned", aligned),
+        sampling_ratio,
+        aligned,
         canonical_scale,
         canonical_level,
     )
@@ -131,6 +146,7 @@ def _saved_sampling(ctx: Any) -> tuple[Any, ...]:
     return boxes, levels, *ctx.settings
 
 
+@entered_directly
 class _RoIAlignFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, arguments: Any, boxes: Tensor | None, *features: Tensor) -> Any:
@@ -143,11 +159,20 @@ class _RoIAlignFunction(torch.autograd.Function):
             [int(check.is_channels_last(maps)) for maps in features],
         )
         _save_sampling(ctx, arguments[4:])
+        levels, per_image, scales, ratio, aligned = arguments[5:10]
+        ctx.one_map = None
+        if len(features) == 1 and levels is None and not per_image:
+            images, (height,), (width,), (layout,) = ctx.maps
+            ctx.one_map = (images, height, width, bool(layout), scales[0], ratio, aligned)
         return pooled
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return None, None, *_backward(grad, *ctx.maps, *_saved_sampling(ctx))
+        if not lean_backward():
+            return None, None, *_backward(grad, *ctx.maps, *_saved_sampling(ctx))
+        if ctx.one_map:
+            return None, None, _backward_one(grad, ctx.saved_tensors[1], *ctx.one_map)
+        return None, None, *_backward_any(grad, *ctx.maps, *_saved_sampling(ctx))
 
     @staticmethod
     def jvp(ctx: Any, _arguments: None, _boxes: None, *tangents: Tensor) -> Any:
@@ -178,6 +203,28 @@ _backward = Op(
 )
 vmap_over_channels("roi_align")
 vmap_over_channels("roi_align_backward")
+
+
+def _one_map_sampling(boxes: Tensor, scale: float, ratio: int, aligned: bool) -> tuple[Any, ...]:
+    return [boxes], None, False, [scale], ratio, aligned, None, 0.0
+
+
+def _forward_one_in_full(
+    input: Tensor, boxes: Tensor, height: int, width: int, layout: bool, *sampling: Any
+) -> Any:
+    return _forward([input], height, width, layout, *_one_map_sampling(boxes, *sampling))
+
+
+def _backward_one_in_full(
+    grad: Tensor, boxes: Tensor, images: int, height: int, width: int, layout: bool, *sampling: Any
+) -> Any:
+    maps = (images, [height], [width], [int(layout)])
+    return _backward(grad, *maps, *_one_map_sampling(boxes, *sampling))[0]
+
+
+_forward_one: Callable[..., Tensor] = lean_op("_roi_align_one", _forward_one_in_full)
+_backward_one = lean_op("_roi_align_one_backward", _backward_one_in_full)
+_backward_any = lean_op("_roi_align_any_backward", _backward)
 
 
 @torch.library.register_fake("detection_ops::roi_align")

@@ -9,7 +9,14 @@ from torch import Tensor, nn
 
 from detection_ops import _arguments as check
 from detection_ops._arguments import Boxes, Size
-from detection_ops._dispatch import Op, boxes_to_save, empty_maps
+from detection_ops._dispatch import (
+    Op,
+    boxes_to_save,
+    empty_maps,
+    entered_directly,
+    lean_backward,
+    lean_op,
+)
 from detection_ops._fx import record_or_raise
 from detection_ops._transforms import vmap_over_channels
 
@@ -99,6 +106,7 @@ def _scatter(ctx: Any, bins: Tensor) -> Any:
     return _backward(bins, argmax, *ctx.maps, boxes, ctx.per_image, ctx.scale)
 
 
+@entered_directly
 class _RoIPoolFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, arguments: Any, boxes: Tensor | None, input: Tensor) -> Any:
@@ -114,7 +122,11 @@ class _RoIPoolFunction(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _argmax: None) -> Any:
-        return None, None, None if grad is None else _scatter(ctx, grad)
+        if grad is None:
+            return None, None, None
+        if ctx.per_image or not lean_backward():
+            return None, None, _scatter(ctx, grad)
+        return None, None, _backward_one(grad, *ctx.saved_tensors, ctx.scale, *ctx.maps)
 
     @staticmethod
     def jvp(ctx: Any, _arguments: None, _boxes: None, tangent: Tensor) -> Any:
@@ -143,6 +155,15 @@ _backward = Op(
 )
 vmap_over_channels("roi_pool")
 vmap_over_channels("roi_pool_backward", leading=2)
+
+
+def _backward_one_in_full(
+    grad: Tensor, argmax: Tensor, boxes: Tensor, scale: float, *maps: Any
+) -> Any:
+    return _backward(grad, argmax, *maps, [boxes], False, scale)
+
+
+_backward_one = lean_op("_roi_pool_one_backward", _backward_one_in_full)
 
 
 @torch.library.register_fake("detection_ops::roi_pool")

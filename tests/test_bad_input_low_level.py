@@ -83,6 +83,9 @@ REGISTERED_FAULTS = {
     | SCALE
     | {"grad": WRONG_GRAD, "argmax": WRONG_ARGMAX}
     | dict.fromkeys(["batch_size", "height", "width"], WRONG_SIZE),
+    "_roi_align_one": BINS | SCALE | {"input": faults.WRONG_MAPS, "boxes": faults.WRONG_BOXES},
+    "_roi_align_one_backward": {"grad": WRONG_GRAD, "height": WRONG_SIZE},
+    "_roi_pool_one_backward": {"argmax": WRONG_ARGMAX, "boxes": faults.WRONG_BOXES},
 }
 
 LEGACY_ROIS = SCALE | {"rois": faults.WRONG_BOXES | faults.NOT_A_TENSOR}
@@ -128,7 +131,7 @@ def legacy_arguments(name, device):
 
 
 def stem(name):
-    return name.removesuffix("_forward").removesuffix("_backward")
+    return name.removesuffix("_forward").removesuffix("_backward").removesuffix("_one").lstrip("_")
 
 
 @each_fault(REGISTERED_FAULTS)
@@ -148,6 +151,9 @@ def test_torch_ops(device, name, argument, fault):
         "roi_align_backward": {"grad": {"none": None}, "boxes": {"none": [None]}},
         "roi_pool": {"input": {"none": None}, "boxes": {"none": [None]}},
         "roi_pool_backward": {"grad": {"none": None}, "argmax": {"none": None}},
+        "_roi_align_one": {"input": {"none": None}, "boxes": {"none": None}},
+        "_roi_align_one_backward": {"grad": {"none": None}},
+        "_roi_pool_one_backward": {"grad": {"none": None}},
     }
 )
 def test_none_for_a_tensor_in_torch_ops(device, name, argument, fault):

@@ -15,6 +15,10 @@ from tests.support.operators import (
 NAMES = [
     "_decode_detections",
     "_decode_proposals",
+    "_roi_align_any_backward",
+    "_roi_align_one",
+    "_roi_align_one_backward",
+    "_roi_pool_one_backward",
     "box_iou",
     "multiclass_nms",
     "nms",
@@ -53,10 +57,22 @@ def decoding_arguments(name, device, dtype):
     return first | {"image_sizes": [32, 48, 30, 40]} | coding | {"widen_exp": False}
 
 
+def lean_arguments(name, device, dtype, layout):
+    """Those of ROIPool's ops, without the list."""
+    pool = "roi_pool_backward" if name.endswith("backward") else "roi_pool"
+    given = valid_arguments(pool, device, dtype, layout)
+    given |= {"boxes": given["boxes"][0], "sampling_ratio": 2, "aligned": False}
+    return {argument.name: given[argument.name] for argument in registered(name)._schema.arguments}
+
+
 def valid_arguments(name, device, dtype=torch.float32, layout=NCHW, per_image=False):
     """The ROI ops get 6 ROIs in 2 images of 5 channels, and 3 x 4 bins."""
     if name.startswith("_decode"):
         return decoding_arguments(name, device, dtype)
+    if name == "_roi_align_any_backward":
+        return valid_arguments("roi_align_backward", device, dtype, layout, per_image)
+    if name.startswith("_roi"):
+        return lean_arguments(name, device, dtype, layout)
     if name == "box_iou":
         return dict(zip(["boxes1", "boxes2"], BOX_IOU.inputs(device, dtype, count=30), strict=True))
     if name == "paste_masks":
