@@ -6,7 +6,15 @@ import pytest
 import torch
 
 from tests.support.checks import assert_same_bits
-from tests.support.inputs import NHWC, each_dtype, each_layout, floats, noise, split_by_image
+from tests.support.inputs import (
+    NCHW,
+    NHWC,
+    each_dtype,
+    each_layout,
+    floats,
+    noise,
+    split_by_image,
+)
 from tests.support.operators import each_align_op, each_roi_op
 
 
@@ -91,8 +99,8 @@ def test_transposed_maps_for_each_size_of_output_tile(op, size):
 @each_dtype(dtypes=[torch.float16, torch.float32])
 @pytest.mark.parametrize(("size", "count"), [((2, 3), 520), ((7, 7), 48), ((20, 17), 48)], ids=str)
 def test_many_tiles_of_which_some_are_crowded_and_some_bare(device, op, size, count, dtype):
-    # With 512 blocks, CUDA's backward pass takes four channels in a lane. With 512 ROIs as well,
-    # it orders its tiles.
+    # With 512 blocks, CUDA's backward pass takes four channels in a lane. With over 256 ROIs, it
+    # orders its tiles.
     op = op.but(size=size)
     *maps, rois = op.inputs(device, dtype, channels=132, shape=(85, 100), count=count)
     rois[8:, 1:] = rois[8:, 1:] / 16 + 40
@@ -215,9 +223,64 @@ def test_many_rois_on_one_pixel(device, op, dtype):
 
 
 @each_roi_op
+@each_dtype(dtypes=[torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize(("channels", "count"), [(3, 2200), (40, 300), (40, 1100)])
+def test_crowds_that_teams_of_blocks_share(device, op, channels, count, dtype):
+    # On CUDA. The largest crowds want more blocks than there is memory for.
+    op = op.but(size=(4, 3))
+    *maps, rois = op.inputs(device, dtype, channels=channels, shape=(40, 48), count=count)
+    rois[8:, 1:] = rois[8:, 1:] / 8 + 10
+    check_both_layouts(op, [*maps, rois])
+
+
+@pytest.mark.cuda
+@each_roi_op
+@each_dtype(dtypes=[torch.float32, torch.bfloat16])
+def test_a_crowd_has_the_same_gradient_with_vectors_of_channels(op, dtype):
+    op = op.but(size=(4, 3))
+    *maps, rois = op.inputs("cuda", dtype, NHWC, channels=132, shape=(85, 100), count=900)
+    rois[8:, 1:] = rois[8:, 1:] / 16 + 40
+    grad = op.upstream([*maps, rois]).contiguous(memory_format=NHWC)
+    whole = op.results([*maps, rois], grad)
+    last = op.check([*(feature[:, -9:] for feature in maps), rois], grad[:, -9:])
+    assert_same_bits(last, [result[:, -9:] for result in whole])
+
+
+@each_roi_op
+@pytest.mark.parametrize("shape", [(20, 533), (75, 21)], ids=str)
+@each_dtype(dtypes=[torch.bfloat16, torch.float64])
+def test_runs_of_tiles_that_no_roi_reaches(device, op, shape, dtype):
+    # CUDA zeroes such a run of an NCHW gradient in long rows. Stale memory must not show through.
+    op = op.but(size=(2, 2))
+    *maps, rois = op.inputs(device, dtype, channels=37, shape=shape, count=260)
+    rois[:, 3:] = rois[:, 1:3] + 3
+    rois[9:] = rois[8]
+    for feature in maps:
+        torch.full_like(feature, math.nan)
+    check_both_layouts(op, [*maps, rois])
+
+
+@each_roi_op
+@each_dtype()
+@pytest.mark.parametrize(
+    ("size", "channels"), [((1, 4), 1), ((7, 7), 1), ((5, 9), 5), ((1, 255), 1)], ids=str
+)
+def test_thousands_of_small_outputs(device, op, size, channels, dtype):
+    # From 2,048 ROIs, a CUDA block takes several, each with under 256 outputs.
+    op = op.but(size=size)
+    *maps, rois = op.inputs(device, dtype, channels=channels, count=13)
+    few = op.check([*maps, rois])[0]
+    rois[1, 0], few[1] = -1, 0
+    rois[2, 1], few[2] = math.nan, math.nan
+    for layout in (NCHW, NHWC):
+        many = op(*(x.contiguous(memory_format=layout) for x in maps), rois.repeat(159, 1))
+        assert_same_bits(many, few.repeat(159, 1, 1, 1))
+
+
+@each_roi_op
 @pytest.mark.parametrize("images", [1, 32, 33, 70])
 def test_long_lists_of_boxes(device, op, images):
-    # One CUDA launch takes 32 tensors of boxes.
-    *maps, rois = op.inputs(device, images=images, channels=2, count=2 * images)
+    # One CUDA launch takes 32 tensors of boxes. With over 256 ROIs, the launches pool their loads.
+    *maps, rois = op.inputs(device, images=images, channels=2, count=8 * images)
     boxes, rois = split_by_image(rois, images)
     assert_same_bits(op.results([*maps, boxes]), op.check([*maps, rois]))

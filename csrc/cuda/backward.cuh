@@ -7,48 +7,10 @@
 
 #include "cuda/channels.cuh"
 #include "cuda/launch.cuh"
-#include "cuda/tiles.cuh"
+#include "cuda/schedule.cuh"
 #include "cuda/transpose.cuh"
 
 namespace detection_ops::cuda {
-
-constexpr int kNoRoi = -1;
-
-// Deals the ROIs that reach `tile` to `seats` seats at a time, in order. The whole block calls
-// `visit(k)` together, each thread with the ROI of its own `seat`, or with kNoRoi.
-template <int kWarps, typename Visit>
-__device__ __forceinline__ void for_each_roi_reaching(const Tile& tile, const DecodedRois& rois,
-                                                      int seat, int seats, const Visit& visit) {
-  __shared__ unsigned hits[kWarpSize];
-  static_assert(kRoisPerScan == kWarpSize * kWarpSize, "a bit for each, and a word for each lane");
-  const PlaneRange range =
-      rois.plane_ranges ? rois.plane_ranges[tile.plane] : PlaneRange{rois.count, rois.count};
-  for (int first = rois.count - range.from_end; first < range.end; first += kRoisPerScan) {
-#pragma unroll
-    for (int i = 0; i < kWarpSize / kWarps; ++i) {
-      const int word = i * kWarps + warp_index();
-      const int k = first + word * kWarpSize + lane_index();
-      const int plane = rois.planes[lesser(k, range.end - 1)];
-      const Reach reach = rois.reaches[lesser(k, range.end - 1)];
-      const unsigned lanes =
-          lanes_where((k < range.end) & (plane == tile.plane) & reach.rows.meets(tile.rows) &
-                      reach.columns.meets(tile.columns));
-      if (lane_index() == 0) hits[word] = lanes;
-    }
-    __syncthreads();
-    const unsigned own = hits[lane_index()];
-    __syncthreads();
-
-    const int through_own = sum_through_lane(__popc(own));
-    const int total = from_lane(through_own, kWarpSize - 1);
-    for (int dealt = 0; dealt < total; dealt += seats) {
-      const int wanted = dealt + seat;
-      const int word = lane_passing(through_own, wanted);
-      const int bit = bit_from_top(from_lane(own, word), from_lane(through_own, word) - wanted);
-      visit(wanted < total ? first + word * kWarpSize + bit : kNoRoi);
-    }
-  }
-}
 
 // A tile's sums in shared memory, with kWidth channels for each lane.
 template <typename W, int kWidth>
@@ -96,9 +58,94 @@ __device__ __forceinline__ void write_tile(const Tile& tile, const SumAt& sum_at
   }
 }
 
+// `run` says where the tile lies among adjacent ones that no ROI reaches.
 template <typename T, int kWarps, int kWidth>
-__device__ __forceinline__ void write_zeros(const Tile& tile) {
-  write_tile<T, kWarps>(tile, [](int /*pixel*/, int /*lane*/) { return Vec<Wide<T>, kWidth>{}; });
+__device__ __forceinline__ void write_zeros(const Tile& tile, Share run) {
+  const Maps& maps = tile.maps;
+  if (maps.stride_c == 1 || run.size == 1) {
+    return write_tile<T, kWarps>(
+        tile, [](int /*pixel*/, int /*lane*/) { return Vec<Wide<T>, kWidth>{}; });
+  }
+  // A tile's row is a fraction of a cache line, so the run's blocks share out its channels instead.
+  const int left = tile.columns.begin - run.member * kTileSide;
+  const int width = lesser(run.size * kTileSide, maps.width - left);
+  const int channels = lesser(maps.channels - tile.first_channel, kWarpSize * kWidth);
+  for (int pixel = threadIdx.x; pixel < tile.rows.size() * width; pixel += kWarps * kWarpSize) {
+    const int y = small_quotient(pixel, width);
+    T* to =
+        maps.at<T>(tile.image, tile.first_channel, tile.rows.begin + y, left + pixel - y * width);
+    for (int c = run.member; c < channels; c += run.size) stream_out(to + c * maps.stride_c, T{});
+  }
+}
+
+// Leaves this block's sums for its team. The last block to do so gets true, and the sums of all,
+// added in the members' order.
+template <int kWarps, typename W, int kWidth>
+__device__ __forceinline__ bool join_team(const Schedule& schedule, TileSums<W, kWidth>& sums) {
+  using Sum = Vec<W, kWidth>;
+  using Bits = Word<sizeof(Sum)>;
+  const Job job = schedule.job_of_block();  // again, as keeping it would take registers
+  const Slots& slots = schedule.slots;
+  const Share share = job.turn.share;
+  const int64_t vectors = job.tile.maps.channels / kWidth;
+  const int vector = job.tile.first_channel / kWidth + lane_index();
+  const auto place_of = [&](int member, int pixel) {
+    const int row = (job.turn.first_slot + member) * kTilePixels + pixel;
+    return reinterpret_cast<Bits*>(slots.sums) + row * vectors + vector;
+  };
+  if (vector < vectors) {
+    for (int pixel = warp_index(); pixel < kTilePixels; pixel += kWarps) {
+      *place_of(share.member, pixel) = bit_cast<Bits>(sums.at(pixel, lane_index()));
+    }
+  }
+  int* arrivals = &slots.arrivals[job.slab * slots.count + job.turn.first_slot];
+  if (!arrives_last(arrivals, 1, share.size)) return false;
+  if (vector < vectors) {
+    Sum totals[kTilePixels / kWarps] = {};
+#pragma unroll 1
+    for (int member = 0; member < share.size; ++member) {
+#pragma unroll
+      for (int i = 0; i < kTilePixels / kWarps; ++i) {
+        add(totals[i], bit_cast<Sum>(__ldcg(place_of(member, i * kWarps + warp_index()))));
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kTilePixels / kWarps; ++i) {
+      sums.at(i * kWarps + warp_index(), lane_index()) = totals[i];
+    }
+  }
+  __syncthreads();
+  return true;
+}
+
+// A whole backward kernel. The block calls `fill_sums(tile, share)`, which ends with a barrier.
+template <typename T, int kWarps, int kWidth, typename FillSums>
+__device__ __forceinline__ void gather_tile(const Schedule& schedule,
+                                            TileSums<Wide<T>, kWidth>& sums,
+                                            const FillSums& fill_sums) {
+  const Job job = schedule.job_of_block();
+  const Share share = job.turn.share;
+  if (job.turn.work == Work::kNone) return;
+  if (job.turn.work == Work::kZeros) return write_zeros<T, kWarps, kWidth>(job.tile, share);
+  fill_sums(job.tile, share);
+  if (share.size > 1 && !join_team<kWarps>(schedule, sums)) return;
+  write_tile<T, kWarps>(job.tile, [&](int pixel, int lane) { return sums.at(pixel, lane); });
+}
+
+// Calls `start(schedule, rois)`, which launches a kernel with kWidth channels in a lane.
+template <int kWidth, typename Problem, typename Start>
+void with_schedule(const Problem& problem, Context& context, const Start& start) {
+  const RoiSource& source = problem.rois;
+  Schedule schedule(problem, kWarpSize * kWidth);
+  if constexpr (kWidth == 1) {
+    if (!worth_ordering(problem) && source.tables.size() == 1 &&
+        schedule.blocks() <= tuning::kRawRoisUpToBlocks) {
+      return start(schedule,
+                   RawRois<decltype(problem.grid)>{source.tables[0], source.decoder, problem.grid});
+    }
+  }
+  const DecodedRois rois = decode_and_order(problem, problem.grid, schedule, context);
+  start(schedule, rois);
 }
 
 }  // namespace detection_ops::cuda

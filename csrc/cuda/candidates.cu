@@ -5,7 +5,7 @@ namespace detection_ops::cuda {
 namespace {
 
 template <typename T, typename Problem>
-__global__ void decode_kernel(const Problem problem) {
+__global__ void decode_kernel(const __grid_constant__ Problem problem) {
   const int64_t box = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (box >= problem.boxes_per_image()) return;
   problem.template decode<T>(static_cast<int>(blockIdx.y), static_cast<int>(box));

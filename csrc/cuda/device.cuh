@@ -74,6 +74,12 @@ __device__ __forceinline__ Vec<T, kWidth> narrow_each(const Vec<Wide<T>, kWidth>
   return result;
 }
 
+template <typename W, int kWidth>
+__device__ __forceinline__ void add(Vec<W, kWidth>& sum, const Vec<W, kWidth>& values) {
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) sum.at[i] += values.at[i];
+}
+
 // sum += weight * values. The build fuses no multiply-add by itself, so sums ask for it.
 template <typename T, int kWidth>
 __device__ __forceinline__ void add_scaled(Vec<Wide<T>, kWidth>& sum, Wide<T> weight,
@@ -113,7 +119,7 @@ class Divisor {
     multiplier_ = static_cast<uint32_t>((((uint64_t{1} << shift_) - value_) << 32) / value_ + 1);
   }
 
-  __device__ __forceinline__ int value() const { return value_; }
+  OPS_INLINE int value() const { return value_; }
 
   __device__ __forceinline__ Result divide(int number) const {
     const auto bits = static_cast<uint32_t>(number);

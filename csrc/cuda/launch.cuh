@@ -50,9 +50,14 @@ void launch(void (*kernel)(Parameters...), const Context& context, const LaunchS
 }
 
 template <typename T>
+void fill_with_zeros(T* memory, int64_t count, const Context& context) {
+  if (count > 0) check(cudaMemsetAsync(memory, 0, count * sizeof(T), stream_of(context)));
+}
+
+template <typename T>
 T* allocate_zeros(Context& context, int64_t count) {
   T* memory = context.allocate<T>(count);
-  if (count > 0) check(cudaMemsetAsync(memory, 0, count * sizeof(T), stream_of(context)));
+  fill_with_zeros(memory, count, context);
   return memory;
 }
 

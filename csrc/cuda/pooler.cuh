@@ -1,8 +1,9 @@
-// What the two forward kernels ask of an op. A block takes some of one ROI, and first works out its
-// bins, once, into a table. A `Pooler` has, for both kernels:
+// What the forward kernels ask of an op. A block first works out an ROI's bins, once, into a table.
+// A `Pooler` has, for all kernels:
 //
 //   needs(maps)                         the most that an ROI on these maps can need
-//   prepare(table, roi, height, width)  fills the table, with the block's first threads
+//   prepare(table, line, roi, height, width)
+//                                       enters one line of bins. Rows come first, then columns.
 //
 // for forward_packed.cuh:
 //
@@ -11,7 +12,7 @@
 //                                       calls `emit(values)` for each bin of a row, from `first` up
 //                                       to column `end`. A bin with no pixels is `blank`.
 //
-// and for forward_planar.cuh:
+// and for forward_planar.cuh and forward_small.cuh:
 //
 //   Cell<width>                         a column of pixels, folded down one row of bins
 //   columns(roi, width)                 the columns that the ROI reads
@@ -20,7 +21,7 @@
 //   across<width>(table, columns, bin, cell_at, blank)
 //                                       gives a bin, from `cell_at(slot)`
 //
-// Both kernels fold down first and then across, so they give the same bits.
+// All kernels fold down first and then across, so they give the same bits.
 #pragma once
 
 #include "cuda/channels.cuh"
@@ -54,22 +55,33 @@ struct Bin {
   int column;
 };
 
-// Fills the table of ROI `k`, with the whole block. Meanwhile its last thread calls
+// One of `threads` that fill the table of ROI `k` together. Meanwhile the last of them calls
 // `describe(roi, maps, width, blank)`, to leave in shared memory what else the block needs.
+template <typename W, typename Pooler, typename Describe>
+__device__ __forceinline__ void help_prepare_roi(int thread, int threads, const RoiBatch& batch,
+                                                 int k, const Pyramid& features,
+                                                 const Pooler& pooler, char* table,
+                                                 const Describe& describe) {
+  const bool describes = thread == threads - 1;
+  const int lines = pooler.grid.height + pooler.grid.width;
+  if (!describes && thread >= lines) return;
+  const Roi roi = batch[k];
+  const Maps& maps = features.maps[roi.level];
+  // On a map of no pixels, every bin is empty.
+  const bool valid = roi.status == RoiStatus::kValid;
+  const int width = valid ? maps.width : 0;
+  if (describes) describe(roi, maps, width, valid ? 0 : filler_for<W>(roi.status));
+  for (int line = thread; line < lines; line += threads) {
+    pooler.prepare(table, line, roi, valid ? maps.height : 0, width);
+  }
+}
+
+// The same with the whole block.
 template <typename W, typename Pooler, typename Describe>
 __device__ __forceinline__ void prepare_roi(const RoiBatch& batch, int k, const Pyramid& features,
                                             const Pooler& pooler, char* table,
                                             const Describe& describe) {
-  const bool describes = threadIdx.x == blockDim.x - 1;
-  if (describes || threadIdx.x < pooler.grid.height + pooler.grid.width) {
-    const Roi roi = batch[k];
-    const Maps& maps = features.maps[roi.level];
-    // On a map of no pixels, every bin is empty.
-    const bool valid = roi.status == RoiStatus::kValid;
-    const int width = valid ? maps.width : 0;
-    if (describes) describe(roi, maps, width, valid ? 0 : filler_for<W>(roi.status));
-    pooler.prepare(table, roi, valid ? maps.height : 0, width);
-  }
+  help_prepare_roi<W>(threadIdx.x, blockDim.x, batch, k, features, pooler, table, describe);
   __syncthreads();
 }
 

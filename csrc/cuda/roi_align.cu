@@ -107,26 +107,24 @@ struct Aligner {
     return columns_in(grid.columns(roi, width).reach(), width);
   }
 
-  __device__ __forceinline__ void prepare(char* table, const Roi& roi, int height,
+  __device__ __forceinline__ void prepare(char* table, int line, const Roi& roi, int height,
                                           int width) const {
     auto* taps = reinterpret_cast<Tap<W>*>(table);
-    for (int i = threadIdx.x; i < runs(); i += blockDim.x) {
-      const bool vertical = i < grid.height;
-      const int bin = vertical ? i : i - grid.height;
-      const AlignAxis axis = grid.axis(vertical, roi, vertical ? height : width);
-      if (!vertical && columns_in(axis.reach(), width).first == Columns::kListed) {
-        // The places that this bin leaves empty are read as columns too.
-        const int places = 2 * grid.sampling_ratio;
-        for (int place = 0; place < places; ++place) taps[runs() + bin * places + place] = {0, 0};
-      }
-      const int64_t base = runs() + (vertical ? column_taps(width) : 0);
-      TapRun run = {0, 0};
-      axis.for_each_tap<W>(bin, [&](int pixel, W weight) {
-        if (run.count == 0) run.first = static_cast<uint32_t>(base + axis.place_of(bin, pixel));
-        taps[run.first + run.count++] = {pixel, weight};
-      });
-      reinterpret_cast<TapRun*>(table)[i] = run;
+    const bool vertical = line < grid.height;
+    const int bin = vertical ? line : line - grid.height;
+    const AlignAxis axis = grid.axis(vertical, roi, vertical ? height : width);
+    if (!vertical && columns_in(axis.reach(), width).first == Columns::kListed) {
+      // The places that this bin leaves empty are read as columns too.
+      const int places = 2 * grid.sampling_ratio;
+      for (int place = 0; place < places; ++place) taps[runs() + bin * places + place] = {0, 0};
     }
+    const int64_t base = runs() + (vertical ? column_taps(width) : 0);
+    TapRun run = {0, 0};
+    axis.for_each_tap<W>(bin, [&](int pixel, W weight) {
+      if (run.count == 0) run.first = static_cast<uint32_t>(base + axis.place_of(bin, pixel));
+      taps[run.first + run.count++] = {pixel, weight};
+    });
+    reinterpret_cast<TapRun*>(table)[line] = run;
   }
 
   // Most rows of bins have two to four taps, which then stay in registers for the whole run.

@@ -58,16 +58,17 @@ class Gather {
                                     int window_bits, Shared& shared)
       : tile_(tile), grid_(grid), grad_(grad), window_bits_(window_bits), shared_(shared) {}
 
-  __device__ __forceinline__ void run(const DecodedRois& rois) const {
+  template <typename Rois>
+  __device__ __forceinline__ void fill_sums(const Rois& rois, Share share) const {
 #pragma unroll
     for (int i = 0; i < kTilePixels; i += kWarps) {
       shared_.sums.memory[i + warp_index()][lane_index()] = {};
     }
-    for_each_roi_reaching<kWarps>(tile_, rois, own_window() / 2, seats(), [&](int k) {
+    for_each_roi_reaching<kWarps>(tile_, rois, share, own_window() / 2, seats(), [&](int k) {
       bool more = true;
       for (int turn = 0; more; ++turn) {
         if (threadIdx.x == 0) shared_.claimed_quads = kWarps;
-        if (!lay_out(rois.rois, k, turn)) k = kNoRoi;
+        if (!lay_out(rois, k, turn)) k = kNoRoi;
         more = __syncthreads_or(k != kNoRoi);
         for (int quad = warp_index(); quad < kQuadsPerSide * kQuadsPerSide; quad = claim_quad()) {
           gather(quad / kQuadsPerSide, quad % kQuadsPerSide);
@@ -76,7 +77,6 @@ class Gather {
       }
     });
     __syncthreads();
-    write_tile<T, kWarps>(tile_, [&](int pixel, int lane) { return shared_.sums.at(pixel, lane); });
   }
 
  private:
@@ -88,7 +88,8 @@ class Gather {
   }
 
   // Returns whether ROI `k` has bins left for another turn.
-  __device__ __forceinline__ bool lay_out(const Roi* rois, int k, int turn) const {
+  template <typename Rois>
+  __device__ __forceinline__ bool lay_out(const Rois& rois, int k, int turn) const {
     const int size = 1 << window_bits_;
     const int slot = threadIdx.x & (size - 1);
     const bool vertical = own_window() % 2 == 0;
@@ -239,39 +240,42 @@ class Gather {
   Shared& shared_;
 };
 
-template <typename T, int kWidth>
+template <typename T, int kWidth, typename Rois>
 __global__ void __launch_bounds__(kThreads, tuning::kAlignBackwardResidentBlocks)
-    align_backward_kernel(const __grid_constant__ TileGrid tiles, DecodedRois rois,
-                          const __grid_constant__ AlignGrid grid, const __grid_constant__ Maps grad,
-                          int window_bits) {
+    align_backward_kernel(const __grid_constant__ Schedule schedule,
+                          const __grid_constant__ Rois rois, const __grid_constant__ AlignGrid grid,
+                          const __grid_constant__ Maps grad, int window_bits) {
   __shared__ typename Gather<T, kWidth>::Shared shared;
-  const Tile tile = tiles.tile_of_block();
-  if (tile.unreached) return write_zeros<T, kWarps, kWidth>(tile);
-  Gather<T, kWidth>(tile, grid, grad, window_bits, shared).run(rois);
+  gather_tile<T, kWarps>(schedule, shared.sums, [&](const Tile& tile, Share share) {
+    Gather<T, kWidth>(tile, grid, grad, window_bits, shared).fill_sums(rois, share);
+  });
 }
 
 template <typename T, int kWidth>
 void gather(const RoiAlignBackward& problem, const Maps& grad, Context& context) {
-  const DecodedRois rois = decode_rois(problem, problem.grid, context);
-  TileGrid tiles(problem.features, kWarpSize * kWidth);
-  tiles.start_with_crowds(rois, grad.area(), context);
-  launch(align_backward_kernel<T, kWidth>, context, {tiles.blocks(), 1, kThreads}, tiles, rois,
-         problem.grid, grad, window_bits(problem.grid));
+  with_schedule<kWidth>(problem, context, [&](const Schedule& schedule, auto rois) {
+    launch(align_backward_kernel<T, kWidth, decltype(rois)>, context,
+           {schedule.blocks(), 1, kThreads}, schedule, rois, problem.grid, grad,
+           window_bits(problem.grid));
+  });
 }
 
 }  // namespace
 
 // Both widths add in the same order. Vectors of doubles would not fit in shared memory.
 void solve(const RoiAlignBackward& problem, Context& context) {
-  const Maps grad = transpose_pooled(problem, context);
   visit_floating(problem.dtype, [&](auto value) {
     using T = decltype(value);
     constexpr int kWidth = std::is_same_v<T, double> ? 1 : 4;
-    const bool vectors =
-        is_packed<T>(grad, kWidth) && grad.channels > kWarpSize &&
-        grad.offset(grad.count, 0, grad.height, grad.width) / kWidth <= UINT32_MAX &&
-        TileGrid(problem.features, kWarpSize * kWidth).blocks() >=
-            tuning::kBackwardVectorsFromBlocks;
+    const int channels = problem.pooled.channels;
+    const bool wanted =
+        channels > kWarpSize && channels % kWidth == 0 &&
+        Schedule(problem, kWarpSize * kWidth).blocks() >= tuning::kBackwardVectorsFromBlocks;
+    const Maps grad = transpose_pooled(
+        problem, wanted ? tuning::kTransposeGradForVectorsFrom : tuning::kTransposeGradFrom,
+        context);
+    const bool vectors = wanted && is_packed<T>(grad, kWidth) &&
+                         grad.offset(grad.count, 0, grad.height, grad.width) / kWidth <= UINT32_MAX;
     (vectors ? gather<T, kWidth> : gather<T, 1>)(problem, grad, context);
   });
 }

@@ -29,14 +29,11 @@ struct MaxPooler {
     return {reach.begin, reach.size()};
   }
 
-  __device__ __forceinline__ void prepare(char* table, const Roi& roi, int height,
+  __device__ __forceinline__ void prepare(char* table, int line, const Roi& roi, int height,
                                           int width) const {
-    auto* spans = reinterpret_cast<Span*>(table);
-    for (int i = threadIdx.x; i < grid.height + grid.width; i += blockDim.x) {
-      const bool vertical = i < grid.height;
-      const PoolAxis axis = grid.axis(vertical, roi, vertical ? height : width);
-      spans[i] = axis.pixels_of(vertical ? i : i - grid.height);
-    }
+    const bool vertical = line < grid.height;
+    const PoolAxis axis = grid.axis(vertical, roi, vertical ? height : width);
+    reinterpret_cast<Span*>(table)[line] = axis.pixels_of(vertical ? line : line - grid.height);
   }
 
   template <int kWidth, typename T, typename Emit>

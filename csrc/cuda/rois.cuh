@@ -36,26 +36,4 @@ void for_each_batch(const RoiSource& source, const Visit& visit) {
   }
 }
 
-// A block looks through this many ROIs at a time for those that reach its pixels.
-constexpr int kRoisPerScan = 1024;
-
-// The ROIs of one plane all have indices in [count - from_end, end). It is empty when zeroed.
-struct PlaneRange {
-  int from_end;
-  int end;
-};
-
-// ROIs decoded ahead, for a kernel in which every block looks at many.
-struct DecodedRois {
-  int count;
-  Roi* rois;
-  Reach* reaches;
-  int* planes;
-  PlaneRange* plane_ranges;  // null if there are too few ROIs to be worth narrowing down
-};
-
-// `Grid` is AlignGrid or PoolGrid.
-template <typename Grid>
-DecodedRois decode_rois(const RoiProblem& problem, const Grid& grid, Context& context);
-
 }  // namespace detection_ops::cuda

@@ -1,8 +1,8 @@
-// The gradient of the features, cut into squares of pixels, and dealt to blocks.
+// The gradient of the features, cut into squares of pixels.
 #pragma once
 
+#include "core/roi.h"
 #include "cuda/device.cuh"
-#include "cuda/rois.cuh"
 
 namespace detection_ops::cuda {
 
@@ -16,25 +16,26 @@ struct Tile {
   int first_channel;
   Span rows;
   Span columns;
-  bool unreached;  // true only if no ROI reaches it
 };
 
-// Each tile has a block for each slab of channels. Coarse levels are numbered first, since their
-// tiles meet most ROIs.
+// Numbers the tiles, row by row. Coarse levels come first, since their tiles meet most ROIs.
 class TileGrid {
  public:
-  TileGrid(const Pyramid& gradients, int slab_channels);
+  explicit TileGrid(const Pyramid& gradients) : gradients_(gradients) {
+    for (int level = gradients.levels - 1; level >= 0; --level) {
+      const Maps& maps = gradients.maps[level];
+      const int across = ceil_div(maps.width, kTileSide);
+      const int down = ceil_div(maps.height, kTileSide);
+      // `launch` refuses a grid that an int cannot count.
+      levels_[level] = {static_cast<int>(count_), Divisor(across), Divisor(down)};
+      count_ += int64_t{maps.count} * across * down;
+    }
+  }
 
-  int64_t blocks() const { return tiles_ * slabs_; }
+  OPS_INLINE int64_t count() const { return count_; }
+  OPS_INLINE const Pyramid& gradients() const { return gradients_; }
 
-  // A crowded tile that started late would finish alone. Where that would show, this has the blocks
-  // take the tiles with most work first. `bins` is the number in an ROI.
-  void start_with_crowds(const DecodedRois& rois, int64_t bins, Context& context);
-
-  __device__ __forceinline__ Tile tile_of_block() const {
-    const auto [turn, slab] = by_slabs_.divide(blockIdx.x);
-    const int entry = order_ ? order_[turn] : turn;
-    const int number = entry < 0 ? ~entry : entry;
+  __device__ __forceinline__ Tile at(int number, int first_channel) const {
     int level = 0;
     while (number < levels_[level].first) ++level;
     const auto [line, x] = levels_[level].by_across.divide(number - levels_[level].first);
@@ -43,10 +44,13 @@ class TileGrid {
     return {maps,
             image,
             level * maps.count + image,
-            slab * slab_channels_,
+            first_channel,
             {y * kTileSide, lesser((y + 1) * kTileSide, maps.height)},
-            {x * kTileSide, lesser((x + 1) * kTileSide, maps.width)},
-            entry < 0};
+            {x * kTileSide, lesser((x + 1) * kTileSide, maps.width)}};
+  }
+
+  __device__ __forceinline__ int across(int level) const {
+    return levels_[level].by_across.value();
   }
 
   // Of the tile in row `y` and column 0 of a map.
@@ -64,11 +68,7 @@ class TileGrid {
 
   Pyramid gradients_;
   Level levels_[kMaxLevels] = {};
-  int64_t tiles_ = 0;
-  int slab_channels_;
-  int slabs_;
-  Divisor by_slabs_;
-  const int* order_ = nullptr;  // tiles' numbers, complemented where no ROI reaches
+  int64_t count_ = 0;
 };
 
 }  // namespace detection_ops::cuda

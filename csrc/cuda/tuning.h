@@ -22,7 +22,7 @@ constexpr int kPackedThreads = 256;
 constexpr int kPackedBlocks = 8192;
 constexpr int kPackedTilesPerBlock = 2;
 // The most bins in a thread's run. Runs are shorter where there would be fewer than this many.
-constexpr int kPackedRun = 8;
+constexpr int kPackedRun = 16;
 constexpr int kPackedItems = 1 << 16;
 // Shared memory for turning results round to NCHW.
 constexpr int kPackedTileBytes = 25 << 10;
@@ -36,24 +36,43 @@ constexpr int kPlanarOutputs = 4096;
 // Shared memory for what the first pass hands to the second.
 constexpr int kPlanarCellBytes = 20 << 10;
 
+// Also bounds the outputs of an ROI, so that there is a thread for each of its lines of bins.
+constexpr int kSmallThreads = 256;
+// The kernel for small outputs needs this many ROIs, and at most this many columns for each bin.
+constexpr int kSmallFromRois = 2048;
+constexpr int kSmallBinColumns = 16;
+
 // Their backward kernels.
 
-// An NCHW gradient of this many elements is transposed first.
-constexpr int64_t kTransposeGradFrom = int64_t{1} << 19;
+// An NCHW gradient of this many elements is transposed first, or of fewer if lanes can then take
+// vectors of channels.
+constexpr int64_t kTransposeGradFrom = int64_t{1} << 23;
+constexpr int64_t kTransposeGradForVectorsFrom = int64_t{1} << 19;
 constexpr int kAlignBackwardWarps = 8;
 // With fewer blocks than this, a lane takes one channel and not a vector of them.
 constexpr int kBackwardVectorsFromBlocks = 512;
-// With this many blocks and ROIs, the tiles with the most work are found and started first.
-constexpr int kOrderTilesFromBlocks = 512;
-constexpr int kOrderTilesFromRois = 512;
-// An ROI costs a tile as much as this many bins, besides its own.
+// With at most this many blocks and no ordering, each block decodes the ROIs for itself.
+constexpr int kRawRoisUpToBlocks = 2048;
+
+// The next group decides the teams (see schedule.cuh), and so the rounding of their sums.
+
+// With more ROIs than this, or more bins in all, the tiles are ordered and may get teams.
+constexpr int kUnorderedRois = 256;
+constexpr int kUnorderedBins = 1 << 14;
+// A tile's load is counted in bins. An ROI adds this many, besides its own.
 constexpr int kBinsLikeAVisit = 8;
+// A team takes a tile with one part in this many of all the load, within these limits.
+constexpr int kTeamFromShare = 200;
+constexpr int kLeastTeamLoad = 384;
+constexpr int kMostLoneLoad = 1024;
+// Members of one team, and of all.
+constexpr int kLargestTeam = 32;
+constexpr int kMostSlots = 4096;
 
 // Loads that a thread has in flight before it uses the first.
 constexpr int kForwardVectorLoads = 4;
 constexpr int kForwardSingleLoads = 8;
 constexpr int kAlignBackwardLoads = 8;
-constexpr int kPoolBackwardLoads = 32;
 
 // Blocks that must fit on a multiprocessor together, which caps a kernel's registers.
 constexpr int kAlignResidentBlocks = 3;
@@ -61,6 +80,7 @@ constexpr int kPoolResidentBlocks = 4;
 constexpr int kThroughSharedResidentBlocks = 4;
 constexpr int kPlanarResidentBlocks = 3;  // of kPlanarWideThreads
 constexpr int kAlignBackwardResidentBlocks = 3;
+constexpr int kPoolBackwardResidentBlocks = 4;
 constexpr int kNmsPairResidentBlocks = 2;
 
 // NMS and the other ops on boxes.

@@ -119,6 +119,21 @@ __device__ __forceinline__ int sum_through_thread(int value, int* shared) {
   return value + from_lane(sum_through_lane(earlier), kWarpSize - 1);
 }
 
+template <typename T>
+__device__ __forceinline__ void clear_with_block(T* items, int count) {
+  for (int i = threadIdx.x; i < count; i += blockDim.x) items[i] = {};
+}
+
+// Adds this block's `part` to a counter that started at zero. The block that makes it `whole` gets
+// true, and can then read with __ldcg what the others wrote before their calls.
+__device__ __forceinline__ bool arrives_last(int* counter, int part, int whole) {
+  __threadfence();
+  __syncthreads();
+  const bool last = __syncthreads_or(threadIdx.x == 0 && atomicAdd(counter, part) + part == whole);
+  if (last) __threadfence();
+  return last;
+}
+
 constexpr int kLoadsInFlight = 8;
 
 // Shares `range` out over a block, and calls `use(i, load(i))` for each i. A thread starts several
