@@ -34,7 +34,8 @@ _NOT_BY_BOXES = (
 
 _KEYS_THAT_WATCH = (
     "PreDispatch",
-    "PythonTLSSnapshot",  # comes with every dispatch mode and tensor subclass
+    "PythonTLSSnapshot",  # dispatch modes and tensor subclasses
+    "Python",  # the same, from inside one's handler
     "FuncTorchDynamicLayerFrontMode",
     "Batched",
     "Tracer",
@@ -114,14 +115,14 @@ def lean_op(name: str, stands_for: Callable[..., Any]) -> Callable[..., Any]:
     return partial(_dispatch_call_boxed, getattr(torch.ops.detection_ops, name).default._handle)
 
 
-def lean_forward(*tensors: Tensor) -> bool:
-    """Whether a call on `tensors` may take a lean op."""
-    return not (is_dynamo_compiling() or _tracked(tensors) or _has_torch_function(tensors))
-
-
-def lean_backward() -> bool:
-    """Whether a `backward` may. Autograd's thread starts cold, so this asks as little as it can."""
-    return not (is_dynamo_compiling() or is_grad_enabled() or forward_ad._current_level >= 0)
+def may_be_lean(*tensors: Tensor | None) -> bool:
+    """Whether a call may take a lean op. Autograd's thread starts cold, so this asks little."""
+    return not (
+        is_dynamo_compiling()
+        or forward_ad._current_level >= 0
+        or (is_grad_enabled() and _any_requires_grad(*tensors))
+        or _has_torch_function(tensors)
+    )
 
 
 def entered_directly(function: type[_Function]) -> type[_Function]:

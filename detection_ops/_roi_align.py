@@ -15,9 +15,8 @@ from detection_ops._dispatch import (
     boxes_to_save,
     empty_maps,
     entered_directly,
-    lean_backward,
-    lean_forward,
     lean_op,
+    may_be_lean,
 )
 from detection_ops._fx import record_or_raise
 from detection_ops._transforms import vmap_over_channels
@@ -109,7 +108,8 @@ def pool_pyramid(
     layout = not contiguous and check.is_channels_last(features[0])
     sampling_ratio = check.integer(name, "sampling_ratio", sampling_ratio)
     aligned = check.flag(name, "aligned", aligned)
-    if canonical_scale is None and not per_image and lean_forward(features[0], box_list[0]):
+    one_map = len(features) == 1 and levels is None and canonical_scale is None
+    if one_map and not per_image and may_be_lean(features[0], box_list[0]):
         return _forward_one(
             features[0], box_list[0], height, width, layout, scales[0], sampling_ratio, aligned
         )
@@ -168,11 +168,13 @@ class _RoIAlignFunction(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        if not lean_backward():
-            return None, None, *_backward(grad, *ctx.maps, *_saved_sampling(ctx))
-        if ctx.one_map:
-            return None, None, _backward_one(grad, ctx.saved_tensors[1], *ctx.one_map)
-        return None, None, *_backward_any(grad, *ctx.maps, *_saved_sampling(ctx))
+        saved = ctx.saved_tensors
+        lean = may_be_lean(grad, *saved)
+        if lean and ctx.one_map:
+            return None, None, _backward_one(grad, saved[1], *ctx.one_map)
+        levels, *boxes = saved
+        op = _backward_any if lean else _backward
+        return None, None, *op(grad, *ctx.maps, boxes, levels, *ctx.settings)
 
     @staticmethod
     def jvp(ctx: Any, _arguments: None, _boxes: None, *tangents: Tensor) -> Any:

@@ -14,8 +14,8 @@ from detection_ops._dispatch import (
     boxes_to_save,
     empty_maps,
     entered_directly,
-    lean_backward,
     lean_op,
+    may_be_lean,
 )
 from detection_ops._fx import record_or_raise
 from detection_ops._transforms import vmap_over_channels
@@ -102,7 +102,10 @@ def _gather(ctx: Any, maps: Tensor) -> Tensor:
 
 
 def _scatter(ctx: Any, bins: Tensor) -> Any:
-    argmax, *boxes = ctx.saved_tensors
+    saved = ctx.saved_tensors
+    if not ctx.per_image and may_be_lean(bins, *saved):
+        return _backward_one(bins, *saved, ctx.scale, *ctx.maps)
+    argmax, *boxes = saved
     return _backward(bins, argmax, *ctx.maps, boxes, ctx.per_image, ctx.scale)
 
 
@@ -122,11 +125,7 @@ class _RoIPoolFunction(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _argmax: None) -> Any:
-        if grad is None:
-            return None, None, None
-        if ctx.per_image or not lean_backward():
-            return None, None, _scatter(ctx, grad)
-        return None, None, _backward_one(grad, *ctx.saved_tensors, ctx.scale, *ctx.maps)
+        return None, None, None if grad is None else _scatter(ctx, grad)
 
     @staticmethod
     def jvp(ctx: Any, _arguments: None, _boxes: None, tangent: Tensor) -> Any:

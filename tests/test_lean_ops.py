@@ -123,3 +123,31 @@ def test_a_pyramid_takes_one_unless_it_is_watched():
 def test_captured_graphs_name_the_public_op(capture):
     text = str(capture(lambda maps, rois: ROI_ALIGN(maps, rois), tuple(ROI_ALIGN.inputs("cpu"))))
     assert set(re.findall(r"detection_ops(?:::|\.)(\w+)", text)) == {"roi_align"}
+
+
+def test_a_call_from_a_decomposition_names_the_public_op():
+    maps, rois = ROI_ALIGN.inputs("cpu")
+    table = {torch.ops.aten.atan2.default: lambda maps, _same: ROI_ALIGN(maps, rois)}
+    graph = make_fx(lambda maps: torch.atan2(maps, maps), decomposition_table=table)(maps)
+    assert re.findall(r"detection_ops\.(\w+)", graph.code) == ["roi_align"]
+
+
+@each_op
+def test_forward_mode_around_vmap(op):
+    maps, rois = op.inputs("cpu")
+    batch = torch.stack([maps, -maps])
+    pool = torch.func.vmap(lambda member: op(member, rois))
+    # Both ops scale with their input.
+    assert_same_bits(torch.func.jvp(pool, (batch,), (batch,)), (pool(batch), pool(batch)))
+
+
+@each_op
+def test_a_gradient_with_torch_function_keeps_its_type(op):
+    class Marked(torch.Tensor):
+        pass
+
+    tensors = maps, rois = op.inputs("cpu")
+    node = op(maps.requires_grad_(), rois).grad_fn
+    grads = [op.upstream(tensors).detach().as_subclass(Marked), None][: 1 + (op is ROI_POOL)]
+    with torch.no_grad():
+        assert type(node.apply(*grads)[-1]) is Marked

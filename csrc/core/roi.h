@@ -87,7 +87,8 @@ struct RoiDecoder {
     return {box[0], box[1], box[2], box[3], index, static_cast<uint8_t>(level), RoiStatus::kValid};
   }
 
-  // Numbers the (level, image) pairs.
+  // A plane is a (level, image) pair.
+  OPS_INLINE int planes() const { return levels * images; }
   OPS_INLINE int plane_of(const Roi& roi) const { return roi.level * images + roi.image; }
 
  private:

@@ -20,8 +20,9 @@ void run_forward(const RoiProblem& problem, const Pooler& pooler, int crowded_pi
     needs = {greater(needs.table_bytes, own.table_bytes), greater(needs.columns, own.columns)};
     if (maps.stride_c != 1) planar_pixels += clamped(maps.area() * maps.count, 1, int64_t{1} << 50);
   }
-  if (suits_pool_small(problem.pooled, needs))
+  if (suits_pool_small(problem.pooled, needs)) {
     return pool_small<T>(problem, pooler, needs, context);
+  }
   const bool copying = planar_pixels > 0 &&
                        problem.pooled.elements() >= tuning::kTransposeFeaturesFrom &&
                        planar_pixels <= int64_t{crowded_pixels} * problem.rois.count;

@@ -179,7 +179,7 @@ void gather(const RoiPoolBackward& problem, const Sources& sources, Context& con
 }  // namespace
 
 void solve(const RoiPoolBackward& problem, Context& context) {
-  const Maps grad = transpose_pooled(problem, tuning::kTransposeGradFrom, context);
+  const Maps grad = transpose_pooled(problem, tuning::kPoolTransposeFrom, context);
   const Sources sources = {grad, problem.argmax, Divisor(problem.features.maps[0].width)};
   visit_floating(problem.dtype,
                  [&](auto value) { gather<decltype(value)>(problem, sources, context); });

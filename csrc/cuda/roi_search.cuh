@@ -28,7 +28,7 @@ struct DecodedRois {
   Roi* rois;
   Reach* reaches;
   int* planes;
-  PlaneRange* plane_ranges;  // null if there are too few ROIs to be worth narrowing down
+  PlaneRange* plane_ranges;  // null if a search is not worth narrowing down
 
   __device__ __forceinline__ const Roi& operator[](int k) const { return rois[k]; }
 
@@ -67,10 +67,17 @@ struct RawRois {
   }
 };
 
-// Of every `size` ROIs, a block takes number `member`.
+// One of `size` consecutive parts of something that blocks divide among them.
 struct Share {
   uint8_t member;
   uint8_t size;
+
+  __device__ __forceinline__ Span of(Span all) const {
+    if (size == 1) return all;
+    const int length = ceil_div(all.size(), size);
+    const int begin = all.begin + member * length;
+    return {begin, lesser(begin + length, all.end)};
+  }
 };
 
 // Deals a share of the ROIs that reach `tile` to `seats` seats at a time, in order. The whole block
@@ -81,15 +88,13 @@ __device__ __forceinline__ void for_each_roi_reaching(const Tile& tile, const Ro
                                                       const Visit& visit) {
   __shared__ unsigned hits[kWarpSize];
   static_assert(kRoisPerScan == kWarpSize * kWarpSize, "a bit for each, and a word for each lane");
-  const auto [begin, end] = rois.candidates(tile);
-  for (int first = begin + share.member; first < end; first += kRoisPerScan * share.size) {
-    const auto roi_at = [&](int word, int bit) {
-      return first + (word * kWarpSize + bit) * share.size;
-    };
+  const auto [begin, end] = share.of(rois.candidates(tile));
+  for (int first = begin; first < end; first += kRoisPerScan) {
 #pragma unroll Rois::kTestsInFlight
     for (int i = 0; i < kWarpSize / kWarps; ++i) {
       const int word = i * kWarps + warp_index();
-      const unsigned lanes = lanes_where(rois.hits(roi_at(word, lane_index()), end, tile));
+      const int k = first + word * kWarpSize + lane_index();
+      const unsigned lanes = lanes_where(rois.hits(k, end, tile));
       if (lane_index() == 0) hits[word] = lanes;
     }
     __syncthreads();
@@ -102,7 +107,7 @@ __device__ __forceinline__ void for_each_roi_reaching(const Tile& tile, const Ro
       const int wanted = dealt + seat;
       const int word = lane_passing(through_own, wanted);
       const int bit = bit_from_top(from_lane(own, word), from_lane(through_own, word) - wanted);
-      visit(wanted < total ? roi_at(word, bit) : kNoRoi);
+      visit(wanted < total ? first + word * kWarpSize + bit : kNoRoi);
     }
   }
 }

@@ -50,11 +50,13 @@ __global__ void __launch_bounds__(kThreads, 1)
                     const __grid_constant__ Schedule schedule, DecodedRois rois, Tally tally) {
   __shared__ int marks[kMostOrderedTiles + 1];
   const int tiles = schedule.turns ? static_cast<int>(schedule.tiles.count()) : 0;
-  clear_with_block(marks, tiles + 1);
-  __syncthreads();
-
   const int first = batch.indices.begin + blockIdx.x * kThreads;
   const int own = lesser(batch.indices.end - first, kThreads);
+  const bool alone = own == rois.count;
+  clear_with_block(marks, tiles + 1);
+  if (alone && rois.plane_ranges) clear_with_block(rois.plane_ranges, batch.decoder.planes());
+  __syncthreads();
+
   const int k = first + threadIdx.x;
   int plane = kNoPlane;
   if (threadIdx.x < own) {
@@ -69,7 +71,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (rois.plane_ranges) widen_range(rois, k, plane);
   if (!schedule.turns) return;
   __syncthreads();
-  if (own == rois.count || join_tally(tally, own, rois.count, marks, tiles)) {
+  if (alone || join_tally(tally, own, rois.count, marks, tiles)) {
     deal_turns(schedule, marks);
   }
 }
@@ -102,14 +104,15 @@ DecodedRois decode_and_order(const RoiProblem& problem, const Grid& grid, Schedu
   DecodedRois rois = {source.count};
   Tally tally = {};
   Arrays arrays;
-  if (source.count > kRoisPerScan) {
-    arrays.add(rois.plane_ranges, source.decoder.levels * source.decoder.images);
-  }
-  if (ordered && (source.count > kThreads || source.tables.size() > RoiBatch::kCapacity)) {
+  if (ordered || source.count > kRoisPerScan)
+    arrays.add(rois.plane_ranges, source.decoder.planes());
+  // A block that works alone needs no tally, and clears the ranges itself.
+  const bool several = source.count > kThreads || source.tables.size() > RoiBatch::kCapacity;
+  if (ordered && several) {
     arrays.add(tally.marks, tiles);
     arrays.add(tally.rois, 1);
   }
-  const int64_t zeroed_bytes = arrays.bytes();
+  const int64_t zeroed_bytes = several ? arrays.bytes() : 0;
   arrays.add(rois.rois, source.count);
   arrays.add(rois.reaches, source.count);
   arrays.add(rois.planes, source.count);

@@ -2,7 +2,7 @@
 //
 // A tile has a block for each slab of channels. A crowded tile that started late would finish
 // alone, so those with most work go first, and the worst have their ROIs shared among a team of
-// blocks. Teams set the order of the sums. So only sizes and boxes decide them: never the layout,
+// blocks. Teams set the order of the sums. So only shapes and boxes decide them: never strides,
 // the dtype or the GPU.
 #pragma once
 

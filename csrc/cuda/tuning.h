@@ -8,7 +8,7 @@ namespace detection_ops::cuda::tuning {
 // The ROI ops' forward kernels.
 
 // With fewer channels than this, or fewer bins in an ROI, the packed kernel would leave most of its
-// threads idle, and the planar one runs whatever the layout.
+// threads idle, and another runs whatever the layout. Nor is a gradient of so few transposed.
 constexpr int kPackedFromChannels = 8;
 constexpr int kPackedFromBins = 4;
 // NCHW maps are copied for the packed kernel if the output has this many elements, and the maps at
@@ -44,17 +44,18 @@ constexpr int kSmallBinColumns = 16;
 
 // Their backward kernels.
 
-// An NCHW gradient of this many elements is transposed first, or of fewer if lanes can then take
-// vectors of channels.
-constexpr int64_t kTransposeGradFrom = int64_t{1} << 23;
-constexpr int64_t kTransposeGradForVectorsFrom = int64_t{1} << 19;
+// An NCHW gradient of this many elements is transposed first. Fewer are worth a launch if lanes can
+// then take vectors of channels.
+constexpr int64_t kAlignTransposeFrom = int64_t{1} << 21;
+constexpr int64_t kPoolTransposeFrom = int64_t{1} << 23;
+constexpr int64_t kTransposeForVectorsFrom = int64_t{1} << 19;
 constexpr int kAlignBackwardWarps = 8;
 // With fewer blocks than this, a lane takes one channel and not a vector of them.
 constexpr int kBackwardVectorsFromBlocks = 512;
 // With at most this many blocks and no ordering, each block decodes the ROIs for itself.
 constexpr int kRawRoisUpToBlocks = 2048;
 
-// The next group decides the teams (see schedule.cuh), and so the rounding of their sums.
+// The next group shapes the teams (see schedule.cuh), so a change also moves the rounding of sums.
 
 // With more ROIs than this, or more bins in all, the tiles are ordered and may get teams.
 constexpr int kUnorderedRois = 256;
@@ -62,7 +63,7 @@ constexpr int kUnorderedBins = 1 << 14;
 // A tile's load is counted in bins. An ROI adds this many, besides its own.
 constexpr int kBinsLikeAVisit = 8;
 // A team takes a tile with one part in this many of all the load, within these limits.
-constexpr int kTeamFromShare = 200;
+constexpr int kTeamFromShare = 140;
 constexpr int kLeastTeamLoad = 384;
 constexpr int kMostLoneLoad = 1024;
 // Members of one team, and of all.
@@ -80,6 +81,7 @@ constexpr int kPoolResidentBlocks = 4;
 constexpr int kThroughSharedResidentBlocks = 4;
 constexpr int kPlanarResidentBlocks = 3;  // of kPlanarWideThreads
 constexpr int kAlignBackwardResidentBlocks = 3;
+constexpr int kAlignNarrowResidentBlocks = 4;
 constexpr int kPoolBackwardResidentBlocks = 4;
 constexpr int kNmsPairResidentBlocks = 2;
 
