@@ -1,21 +1,20 @@
 // Decoding an R-CNN's candidates. A task takes a run of one image's boxes.
 #include "cpu/solve.h"
 #include "cpu/threads.h"
+#include "cpu/tuning.h"
 
 namespace detection_ops::cpu {
 namespace {
 
-constexpr int kBoxesPerTask = 4096;
-
 template <typename Problem>
 void decode_all(const Problem& problem) {
   const int64_t boxes = problem.boxes_per_image();
-  const int64_t runs = ceil_div(boxes, kBoxesPerTask);
+  const int64_t runs = ceil_div(boxes, tuning::kBoxesPerTask);
   problem.visit_type([&](auto wide) {
     for_each_task(problem.images * runs, [&](int64_t task) {
       const auto image = static_cast<int>(task / runs);
-      const int64_t first = task % runs * kBoxesPerTask;
-      for (int64_t box = first; box < lesser(first + kBoxesPerTask, boxes); ++box) {
+      const int64_t first = task % runs * tuning::kBoxesPerTask;
+      for (int64_t box = first; box < lesser(first + tuning::kBoxesPerTask, boxes); ++box) {
         problem.template decode<decltype(wide)>(image, static_cast<int>(box));
       }
     });

@@ -66,6 +66,8 @@ constexpr int kIouColumns = 1024;
 constexpr int kIouPairsPerTask = 1 << 16;
 // A task of paste_masks writes about this many pixels.
 constexpr int kPastePixelsPerTask = 1 << 19;
+// A task decodes this many of an R-CNN's candidates.
+constexpr int kBoxesPerTask = 4096;
 
 // Allocations from this size up ask for huge pages.
 constexpr int64_t kHugePagesFrom = int64_t{4} << 20;
