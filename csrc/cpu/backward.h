@@ -2,11 +2,13 @@
 //
 // A task owns a block of channels of one map. It adds the map's ROIs, in their given order, to a
 // dense copy that it then writes out once. A map that gets too little to be worth a copy is cleared
-// and added to in place. No two tasks share a sum, so the bits do not depend on the thread count.
+// and added to in place. So is a channels-last map, in one task, if there are maps enough for all
+// the threads. No two tasks share a sum, so the bits do not depend on the thread count.
 //
 // A `Spreader` is the op's own part, with one instance per thread:
-//   spread(problem, k, roi, maps, channels, bins, sums)  adds one ROI's gradient, a dense copy, to
-//                                                        `sums`
+//   spread(problem, k, roi, maps, channels, bins, sums)  adds one ROI's gradient, whose channels
+//   are
+//                                                        adjacent, to `sums`
 //   static adds(grid, reach)                             estimates the additions, per channel
 #pragma once
 
@@ -22,7 +24,7 @@ namespace detection_ops::cpu {
 template <typename T, typename Spreader, typename Problem>
 class Backward {
  public:
-  explicit Backward(const Problem& problem) : problem_(problem), rois_(problem) {
+  Backward(const Problem& problem, const Rois& rois) : problem_(problem), rois_(rois) {
     const Pyramid& gradients = problem.features;
     const int images = gradients.maps[0].count;
     const int depth =
@@ -73,12 +75,21 @@ class Backward {
       adds += 1 + Spreader::adds(problem_.grid, reach_of(problem_.grid, rois_[k], maps));
       if (adds > worth_staging + tuning::kRoiThreadsFromWork) break;  // both matters are settled
     }
-    const bool staged = adds > worth_staging;
+    const bool whole = worth_taking_whole(maps, rois);
+    const bool staged = !whole && adds > worth_staging;
+    if (whole) depth = maps.channels;
     work_ += pixel_work(staged ? adds + area : adds, maps.channels);
     if (!staged) plan_clearing(maps.at<T>(image), maps.area() * maps.channels);
     for (int c = 0; rois.count > 0 && c < maps.channels; c += depth) {
       tasks_.push_back({{maps, image, {c, lesser(c + depth, maps.channels)}}, rois, staged});
     }
+  }
+
+  // Threads that added to different channels of the same pixels would fight over their cache lines.
+  bool worth_taking_whole(const Maps& maps, Buckets::Items rois) const {
+    const double share =
+        static_cast<double>(problem_.rois.count - rois_.rejected().count) / threads_;
+    return has_vectors<T>(maps) && rois.count <= tuning::kWholeGradientUpToShare * share;
   }
 
   // Small maps that follow each other share a task.
@@ -107,27 +118,24 @@ class Backward {
     const Span channels = task.gradient.channels;
     for (const int* k = task.rois.begin(); k != task.rois.end(); ++k) {
       if (k + 1 != task.rois.end()) Block<T>{problem_.pooled, k[1], channels}.prefetch();
-      const Block<T> grad = {problem_.pooled, *k, channels};
-      W* bins = worker.bins.reserve(grad.size());
-      grad.pack(bins);
       worker.spreader.spread(problem_, *k, rois_[*k], task.gradient.maps, channels,
-                             grad.template dense<const W>(bins), sums);
+                             bins_of({problem_.pooled, *k, channels}, worker), sums);
     }
   }
 
+  static Pixels<const W> bins_of(const Block<T>& grad, Worker& worker) {
+    if (has_vectors<T>(grad.maps)) return grad.template in_place<const W>();
+    W* copy = worker.bins.reserve(grad.size());
+    grad.pack(copy);
+    return grad.template dense<const W>(copy);
+  }
+
   const Problem& problem_;
-  Rois rois_;
+  const Rois& rois_;
   std::vector<Bytes> cleared_;
   std::vector<Task> tasks_;
+  int threads_ = thread_count();
   double work_ = 0;
 };
-
-template <template <typename> class Spreader, typename Problem>
-void run_backward(const Problem& problem) {
-  visit_floating(problem.dtype, [&](auto value) {
-    using T = decltype(value);
-    Backward<T, Spreader<Wide<T>>, Problem>(problem).run();
-  });
-}
 
 }  // namespace detection_ops::cpu

@@ -8,6 +8,10 @@
 
 namespace detection_ops::cpu {
 
+inline bool rows_abut(const Maps& maps) {
+  return maps.stride_y == maps.width * maps.stride_x;
+}
+
 // The channels `channels` of map `n`.
 template <typename T>
 struct Block {
@@ -32,21 +36,22 @@ struct Block {
   int64_t size() const { return maps.area() * channels.size(); }
 
   template <typename As>
-  Pixels<As> dense(As* copy) const {
-    return {copy, int64_t{maps.width} * channels.size(), channels.size(), 1};
+  Pixels<As> dense(As* copy, int row_mask = kAllRows) const {
+    return {copy, int64_t{maps.width} * channels.size(), channels.size(), 1, row_mask};
   }
 
-  // Fills in part of one row of a dense copy.
-  void pack_run(int y, Span columns, Wide<T>* copy) const {
+  // Fills in part of a dense copy, from row `y`. The columns may run on into later rows, if those
+  // abut.
+  void pack_run(int y, Span columns, Pixels<Wide<T>> copy) const {
     copies().pack(matrix<const T>(y, columns.begin), columns.size(), channels.size(),
-                  dense(copy).at(y, columns.begin));
+                  copy.at(y, columns.begin));
   }
 
   void pack(Wide<T>* copy) const {
-    if (maps.stride_y == maps.width * maps.stride_x) {
+    if (rows_abut(maps)) {
       return copies().pack(matrix<const T>(0, 0), maps.area(), channels.size(), copy);
     }
-    for (int y = 0; y < maps.height; ++y) pack_run(y, {0, maps.width}, copy);
+    for (int y = 0; y < maps.height; ++y) pack_run(y, {0, maps.width}, dense(copy));
   }
 
   // For the bins of one ROI, which lie far from those of the last. Only dense tensors gain.
@@ -75,6 +80,12 @@ struct Block {
     return {maps.at<As>(n, channels.begin, y, x), maps.stride_x, maps.stride_c};
   }
 };
+
+// Whether the inner loops can take vectors of channels from the tensor itself.
+template <typename T>
+bool has_vectors(const Maps& maps) {
+  return Block<T>::kUsableInPlace && maps.stride_c == 1;
+}
 
 // Channels in one task that works on a dense copy: narrower if threads would otherwise sit idle.
 inline int channels_per_copy(int64_t planes, int channels) {

@@ -9,10 +9,11 @@
 //   whole      The output dwarfs the map, so all blocks are copied first, and tasks are runs of
 //              ROIs. Each fresh page of output is then filled while its clearing keeps it in cache.
 //
-// Threads keep far apart in the output: two that touch a fresh huge page together each clear one.
+// Unless the output dwarfs it, a large map's ROIs are taken from the top down. Neighbours then find
+// their pixels in cache, and a block's copy need hold only the latest rows.
 //
 // A `Pooler` is the op's own part, with one instance per thread:
-//   prepare(problem, roi, maps)            works out the ROI's bins
+//   prepare(problem, k, roi, maps)         works out the ROI's bins
 //   pool(problem, k, channels, map, bins)  fills them for some channels
 //   static reads(grid, reach)              estimates the pixels that this takes, per channel
 #pragma once
@@ -21,6 +22,7 @@
 #include <vector>
 
 #include "cpu/blocks.h"
+#include "cpu/coverage.h"
 #include "cpu/rois.h"
 
 namespace detection_ops::cpu {
@@ -29,36 +31,32 @@ template <typename T, typename Pooler, typename Problem>
 class Forward {
  public:
   Forward(const Problem& problem, const Rois& rois)
-      : problem_(problem), rois_(rois), threads_(choose_threads()) {}
+      : problem_(problem), rois_(rois), threads_(choose_threads()) {
+    const Pyramid& features = problem.features;
+    const int images = features.maps[0].count;
+    const int channels = problem.pooled.channels;
+    const int depth = channels_per_copy(int64_t{features.levels} * images, channels);
+    for (int level = 0; level < features.levels; ++level) {
+      for (int image = 0; image < images; ++image) {
+        const Buckets::Items on_plane = rois.on_plane(level, image);
+        if (on_plane.count > 0) plan({features.maps[level], image, {0, channels}}, on_plane, depth);
+      }
+    }
+  }
 
   void run() const {
     const Maps& pooled = problem_.pooled;
-    prefer_huge_pages(pooled.data, pooled.elements() * int64_t{sizeof(T)});
+    const int64_t bytes = pooled.elements() * int64_t{sizeof(T)};
+    prefer_huge_pages(pooled.data, bytes);
+    // The blocks of a map visit its ROIs in step, and so would meet on each fresh page.
+    const auto by_blocks = [](const Task& task) { return task.way == Way::kByBlocks; };
+    if (std::any_of(tasks_.begin(), tasks_.end(), by_blocks)) touch_huge_pages(pooled.data, bytes);
     for (const int k : rois_.rejected()) {
       std::fill_n(pooled.at<T>(k), pooled.stride_n, filler_for<T>(rois_[k].status));
     }
-    const Pyramid& features = problem_.features;
-    const int images = features.maps[0].count;
-    const int depth = channels_per_copy(int64_t{features.levels} * images, pooled.channels);
-    std::vector<Task> tasks;
-    Scratch<W> whole;
-    for (int level = 0; level < features.levels; ++level) {
-      for (int image = 0; image < images; ++image) {
-        const Block<T> map = {features.maps[level], image, {0, pooled.channels}};
-        const Buckets::Items rois = rois_.on_plane(level, image);
-        if (rois.count == 0) continue;
-        if (!worth_staging(map.maps, rois)) {
-          add_runs({map, rois, Way::kInPlace}, tasks);
-        } else if (worth_staging_whole(map, rois)) {
-          run_whole(map, rois, whole.reserve(map.size()));
-        } else {
-          for (int c = 0; c < pooled.channels; c += depth) {
-            tasks.push_back({map.part(c, depth), rois, Way::kByBlocks});
-          }
-        }
-      }
-    }
-    run(tasks);
+    Scratch<W> copy;
+    for (const Task& whole : wholes_) run_whole(whole, copy.reserve(whole.features.size()));
+    run(tasks_);
   }
 
  private:
@@ -70,17 +68,48 @@ class Forward {
     Block<T> features;
     Buckets::Items rois;
     Way way;
+    bool top_down = false;     // whether the ROIs are in that order
     const W* whole = nullptr;  // dense copies of its blocks, one after another
   };
 
   struct Worker {
     Pooler pooler;
+    Coverage coverage;
     Scratch<W> staged;
     Scratch<W> bins;
-    std::vector<char> covered;
   };
 
-  // Long runs come first, and short ones even out the end.
+  void plan(const Block<T>& map, Buckets::Items rois, int depth) {
+    const bool dwarfed = is_dwarfed(map, rois);
+    if (!worth_staging(map.maps, rois)) {
+      const bool sweeps = !dwarfed && has_vectors<T>(map.maps) && worth_sweeping(map);
+      return add_runs({map, sweeps ? sorted_top_down(map.maps, rois) : rois, Way::kInPlace, sweeps},
+                      tasks_);
+    }
+    if (dwarfed) return wholes_.push_back({map, rois, Way::kWhole});
+    const bool sweeps = worth_sweeping(map.part(0, depth));
+    if (sweeps) rois = sorted_top_down(map.maps, rois);
+    for (int c = 0; c < map.channels.end; c += depth) {
+      tasks_.push_back({map.part(c, depth), rois, Way::kByBlocks, sweeps});
+    }
+  }
+
+  Reach reach(int k, const Maps& maps) const { return reach_of(problem_.grid, rois_[k], maps); }
+
+  // By the band of rows in which each ROI ends, and then roughly from left to right.
+  Buckets::Items sorted_top_down(const Maps& maps, Buckets::Items rois) {
+    constexpr int kStrips = tuning::kSweepStrips;
+    const Bands bands(maps);
+    const int strip_width = ceil_div(maps.width, kStrips);
+    const auto place_of = [&](int k) {
+      const Reach pixels = reach(k, maps);
+      return bands.above(pixels.rows.end) * kStrips + pixels.columns.begin / strip_width;
+    };
+    return orders_.emplace_back(rois, (bands.above(maps.height) + 1) * kStrips, place_of).all();
+  }
+
+  // Long runs come first, which keeps threads off each other's fresh pages. Short ones even out the
+  // end.
   void add_runs(Task all, std::vector<Task>& tasks) const {
     const Buckets::Items rois = all.rois;
     const auto least =
@@ -98,17 +127,22 @@ class Forward {
       double pixels = static_cast<double>(problem_.pooled.area());
       if (const Roi& roi = rois_[k]; roi.status == RoiStatus::kValid) {
         const Maps& maps = problem_.features.maps[roi.level];
-        pixels += Pooler::reads(problem_.grid, reach_of(problem_.grid, roi, maps));
+        pixels += Pooler::reads(problem_.grid, reach(k, maps));
       }
       work += pixel_work(pixels, problem_.pooled.channels);
     }
     return threads_for(work);
   }
 
-  bool worth_staging_whole(const Block<T>& map, Buckets::Items rois) const {
+  bool is_dwarfed(const Block<T>& map, Buckets::Items rois) const {
     const int64_t outputs = rois.count * problem_.pooled.stride_n;
     return map.size() > 0 && outputs / tuning::kWholeCopyFromRatio >= map.size() &&
            outputs * int64_t{sizeof(T)} >= tuning::kWholeCopyFromBytes;
+  }
+
+  static bool worth_sweeping(const Block<T>& features) {
+    return features.channels.size() >= tuning::kNarrowChannels &&
+           features.size() * int64_t{sizeof(W)} >= tuning::kSweepFromBytes;
   }
 
   bool worth_staging(const Maps& maps, Buckets::Items rois) const {
@@ -118,50 +152,40 @@ class Forward {
     double reads = 0;
     double reached = 0;
     for (const int k : rois) {
-      const Reach reach = reach_of(problem_.grid, rois_[k], maps);
-      reads += Pooler::reads(problem_.grid, reach);
+      const Reach pixels = reach(k, maps);
+      reads += Pooler::reads(problem_.grid, pixels);
       reached +=
-          static_cast<double>(reach.rows.size()) * (reach.columns.size() + tuning::kCoverageCell);
+          static_cast<double>(pixels.rows.size()) * (pixels.columns.size() + tuning::kCoverageCell);
     }
     return reads > tuning::kStagingCost * lesser(reached, static_cast<double>(maps.area()));
   }
 
-  // Copies the runs of pixels that the ROIs reach. The rest is never read.
-  void stage(const Block<T>& features, Buckets::Items rois, W* copy, Worker& worker) const {
-    constexpr int kCell = tuning::kCoverageCell;
-    const Maps& maps = features.maps;
-    const int cells = ceil_div(maps.width, kCell);
-    worker.covered.assign(int64_t{maps.height} * cells, 0);
-    const auto row_of = [&](int y) { return worker.covered.data() + int64_t{y} * cells; };
-    for (const int k : rois) {
-      const Reach reach = reach_of(problem_.grid, rois_[k], maps);
-      for (int y = reach.rows.begin; y < reach.rows.end; ++y) {
-        std::fill(row_of(y) + reach.columns.begin / kCell,
-                  row_of(y) + ceil_div(reach.columns.end, kCell), 1);
-      }
-    }
-    for (int y = 0; y < maps.height; ++y) {
-      char* const row = row_of(y);
-      char* const row_end = row + cells;
-      const auto column = [&](const char* cell) {
-        return lesser(static_cast<int>(cell - row) * kCell, maps.width);
-      };
-      for (char* begin = std::find(row, row_end, 1); begin != row_end;) {
-        char* const end = std::find(begin, row_end, 0);
-        features.pack_run(y, {column(begin), column(end)}, copy);
-        begin = std::find(end, row_end, 1);
-      }
-    }
+  void cover(const Task& task, Coverage& coverage) const {
+    coverage.reset(task.features.maps);
+    for (const int k : task.rois) coverage.add(reach(k, task.features.maps));
   }
 
-  void run_whole(const Block<T>& map, Buckets::Items rois, W* copy) const {
-    constexpr int kDepth = tuning::kWideChannels;
-    for_each_task<Worker>(ceil_div(map.channels.end, kDepth), [&](int64_t task, Worker& worker) {
-      const int c = static_cast<int>(task) * kDepth;
-      stage(map.part(c, kDepth), rois, copy + c * map.maps.area(), worker);
+  // Deep blocks have long rows to stream. An odd number of packs spreads over all the cache's sets.
+  int whole_depth() const {
+    const int64_t pack_bytes = problem_.pooled.area() * tuning::kWideChannels * int64_t{sizeof(W)};
+    const auto packs = static_cast<int>(tuning::kWholeCopyBinBytes / pack_bytes) | 1;
+    return lesser(packs * tuning::kWideChannels, tuning::kWholeCopyChannels);
+  }
+
+  void run_whole(Task all, W* copy) const {
+    const Block<T>& map = all.features;
+    Coverage coverage;
+    cover(all, coverage);
+    const int depth = whole_depth();
+    const int64_t bands = Bands(map.maps).above(map.maps.height);
+    for_each_task(ceil_div(map.channels.end, depth) * bands, [&](int64_t task) {
+      const int c = static_cast<int>(task / bands) * depth;
+      const Block<T> some = map.part(c, depth);
+      coverage.stage(some, static_cast<int>(task % bands), some.dense(copy + c * map.maps.area()));
     });
+    all.whole = copy;
     std::vector<Task> tasks;
-    add_runs({map, rois, Way::kWhole, copy}, tasks);
+    add_runs(all, tasks);
     run(tasks);
   }
 
@@ -175,15 +199,22 @@ class Forward {
 
   void run_block(const Task& task, Worker& worker) const {
     const Block<T>& features = task.features;
-    W* copy = worker.staged.reserve(features.size());
-    stage(features, task.rois, copy, worker);
-    // Each block starts at a different ROI, and wraps round.
-    const int64_t count = task.rois.count;
-    const int64_t start = count * features.channels.begin / features.maps.channels;
-    for (int64_t i = start; i < start + count; ++i) {
-      const int k = task.rois.first[i < count ? i : i - count];
-      worker.pooler.prepare(problem_, rois_[k], features.maps);
-      pool(k, features.channels, features.template dense<const W>(copy), worker);
+    const Maps& maps = features.maps;
+    Coverage& coverage = worker.coverage;
+    cover(task, coverage);
+    const bool slides = task.top_down && coverage.window() < maps.height;
+    const int rows = slides ? static_cast<int>(coverage.window()) : maps.height;
+    const int row_mask = slides ? rows - 1 : kAllRows;
+    W* copy = worker.staged.reserve(int64_t{rows} * maps.width * features.channels.size());
+    const Bands bands(maps);
+    int staged = 0;
+    for (const int k : task.rois) {
+      for (const int needed = bands.above(reach(k, maps).rows.end); staged < needed; ++staged) {
+        coverage.stage(features, staged, features.dense(copy, row_mask));
+      }
+      worker.pooler.prepare(problem_, k, rois_[k], maps);
+      Block<T>{problem_.pooled, k, features.channels}.prefetch();
+      pool(k, features.channels, features.template dense<const W>(copy, row_mask), worker);
     }
   }
 
@@ -191,9 +222,9 @@ class Forward {
     const Maps& maps = task.features.maps;
     const bool whole = task.way == Way::kWhole;
     const int in_place = maps.stride_c == 1 ? tuning::kInPlaceChannels : tuning::kPlanarChannels;
-    const int depth = whole ? tuning::kWideChannels : in_place;
+    const int depth = whole ? whole_depth() : in_place;
     for (const int k : task.rois) {
-      worker.pooler.prepare(problem_, rois_[k], maps);
+      worker.pooler.prepare(problem_, k, rois_[k], maps);
       for (int c = 0; c < maps.channels; c += depth) {
         const Block<T> some = task.features.part(c, depth);
         pool(k, some.channels,
@@ -209,7 +240,6 @@ class Forward {
     if (Block<T>::kUsableInPlace && (output.maps.stride_c == 1 || !vectors)) {
       return worker.pooler.pool(problem_, k, channels, map, output.template in_place<W>());
     }
-    output.prefetch();
     W* bins = worker.bins.reserve(output.size());
     worker.pooler.pool(problem_, k, channels, map, output.dense(bins));
     output.unpack(bins);
@@ -218,14 +248,9 @@ class Forward {
   const Problem& problem_;
   const Rois& rois_;
   int threads_;
+  std::vector<Task> tasks_;
+  std::vector<Task> wholes_;     // maps that are staged whole, which take turns with one copy
+  std::vector<Buckets> orders_;  // holds the tasks' sorted ROIs
 };
-
-template <template <typename> class Pooler, typename Problem>
-void run_forward(const Problem& problem, const Rois& rois) {
-  visit_floating(problem.dtype, [&](auto value) {
-    using T = decltype(value);
-    Forward<T, Pooler<Wide<T>>, Problem>(problem, rois).run();
-  });
-}
 
 }  // namespace detection_ops::cpu

@@ -10,6 +10,8 @@
 
 namespace detection_ops::cpu {
 
+constexpr int kAllRows = -1;
+
 // Some channels of one map, or of one ROI's bins. Only adjacent channels are taken as vectors.
 template <typename T>
 struct Pixels {
@@ -17,10 +19,11 @@ struct Pixels {
   int64_t stride_y;
   int64_t stride_x;
   int64_t stride_c;
+  int row_mask = kAllRows;  // a copy may hold just the latest rows, as many as a power of two
 
-  OPS_INLINE T* at(int y, int x) const { return data + (y * stride_y + x * stride_x); }
+  OPS_INLINE T* at(int y, int x) const { return data + ((y & row_mask) * stride_y + x * stride_x); }
   OPS_INLINE Pixels from_channel(int c) const {
-    return {data + c * stride_c, stride_y, stride_x, stride_c};
+    return {data + c * stride_c, stride_y, stride_x, stride_c, row_mask};
   }
 };
 
@@ -38,7 +41,7 @@ struct AxisTaps {
   const Tap<T>* taps;
   const int64_t* starts;
   int bins;
-  Span reach;
+  Span reach;  // from the lowest tap to the highest
 };
 
 // Bin i covers pixels[i].
@@ -71,9 +74,10 @@ using Descend = int (*)(const Overlap<T>& overlap, const Box<T>& box, const Bloc
 // T is float or double.
 template <typename T>
 struct ComputeKernels {
-  // `line` has room for the channels of the columns in reach, or for tuning::kLongestLine values.
+  // `lines` has room for the channels of the columns in reach, or for tuning::kLongestLine values,
+  // and for at least tuning::kLinesTogether.
   void (*align_forward)(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                        int channels, Pixels<T> bins, T* line);
+                        int channels, Pixels<T> bins, T* lines);
   // Adds to `map`. `bins` has adjacent channels.
   void (*align_backward)(Pixels<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
                          int channels, Pixels<T> map);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 #endif
 
+#include "cpu/threads.h"
 #include "cpu/tuning.h"
 
 namespace detection_ops::cpu {
@@ -17,6 +18,12 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
   // Only advice: where the system has no huge pages, this fails and nothing is lost.
   if (std::align(page, page, data, left)) madvise(data, left / page * page, MADV_HUGEPAGE);
 #endif
+}
+
+void touch_huge_pages(void* data, int64_t bytes) {
+  if (bytes < tuning::kHugePagesFrom) return;
+  for_each_task(ceil_div(bytes, tuning::kHugePage),
+                [&](int64_t page) { static_cast<char*>(data)[page * tuning::kHugePage] = 0; });
 }
 
 }  // namespace detection_ops::cpu

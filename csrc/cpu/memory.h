@@ -11,6 +11,10 @@ namespace detection_ops::cpu {
 // Page faults on a large fresh tensor cost more than filling it. This asks for 512 times fewer.
 void prefer_huge_pages(void* data, int64_t bytes);
 
+// Has the system supply those pages now, each to one thread: two threads that touch a fresh huge
+// page together each clear one. Overwrites some of the bytes.
+void touch_huge_pages(void* data, int64_t bytes);
+
 constexpr int kCacheLine = 64;
 
 // Starts to bring memory into the cache, so that its misses overlap with each other and with work.

@@ -13,7 +13,7 @@ class MaxPooler {
            (reach.columns.size() + grid.width);
   }
 
-  void prepare(const RoiPoolForward& problem, const Roi& roi, const Maps& maps) {
+  void prepare(const RoiPoolForward& problem, int /*k*/, const Roi& roi, const Maps& maps) {
     const PoolGrid& grid = problem.grid;
     rows_ = list_bins(grid.rows(roi, maps.height), grid.height, row_spans_);
     columns_ = list_bins(grid.columns(roi, maps.width), grid.width, column_spans_);
@@ -80,11 +80,18 @@ void solve(const RoiPoolForward& problem) {
       std::fill_n(argmax.at<int32_t>(k), argmax.stride_n, kNoPixel);
     }
   }
-  run_forward<MaxPooler>(problem, rois);
+  visit_floating(problem.dtype, [&](auto value) {
+    using T = decltype(value);
+    Forward<T, MaxPooler<Wide<T>>, RoiPoolForward>(problem, rois).run();
+  });
 }
 
 void solve(const RoiPoolBackward& problem) {
-  run_backward<MaxSpreader>(problem);
+  const Rois rois(problem);
+  visit_floating(problem.dtype, [&](auto value) {
+    using T = decltype(value);
+    Backward<T, MaxSpreader<Wide<T>>, RoiPoolBackward>(problem, rois).run();
+  });
 }
 
 }  // namespace detection_ops::cpu

@@ -9,7 +9,7 @@ namespace detection_ops::cpu::tuning {
 constexpr int kWideChannels = 32;
 constexpr int kNarrowChannels = 8;
 // Channels pooled per pass over an ROI when channels-last maps are read in place.
-constexpr int kInPlaceChannels = 256;
+constexpr int kInPlaceChannels = 1024;
 // Likewise for other maps, whose channels each bring in cache lines of their own.
 constexpr int kPlanarChannels = 8;
 // Staging a pixel costs about this fraction of reading or adding to it in place, without vectors.
@@ -18,8 +18,29 @@ constexpr double kStagingCost = 0.5;
 // at least this many bytes.
 constexpr int kWholeCopyFromRatio = 8;
 constexpr int64_t kWholeCopyFromBytes = int64_t{16} << 20;
-// Maps are staged only where ROIs reach, in runs of this many pixels.
+// Such a copy is in blocks of at most this many channels, for which an ROI's bins take about this
+// many bytes.
+constexpr int kWholeCopyChannels = 160;
+constexpr int64_t kWholeCopyBinBytes = 128 << 10;
+// Maps are staged only where ROIs reach, in cells of this many pixels. Gaps up to the second length
+// cost less to copy than to skip.
 constexpr int kCoverageCell = 16;
+constexpr int kCoverageGap = 32;
+// They are staged in bands of rows with at least this many pixels.
+constexpr int kBandPixels = 2048;
+// ROIs are taken from the top down where a task would read this many bytes of map. Within a band,
+// they are ordered by this many strips of columns.
+constexpr int64_t kSweepFromBytes = int64_t{2} << 20;
+constexpr int kSweepStrips = 16;
+// A transposing copy finishes this many values, which stay in L2, before it starts on more.
+constexpr int kTransposedTogether = 1 << 16;
+// Taps are laid out once for all blocks of channels, if the bins are this many times their size.
+// A task lays out those of this many ROIs.
+constexpr int kSharedTapsFromRatio = 16;
+constexpr int kSharedTapsPerTask = 64;
+// One task takes all channels of a channels-last gradient, if that map has at most this share of
+// one thread's ROIs.
+constexpr double kWholeGradientUpToShare = 1.25;
 // The most bytes of one ROI's bins that are asked for ahead of their use.
 constexpr int64_t kPrefetchUpTo = 128 << 10;
 // Where ROIs can be shared out freely, a task takes one of this many parts of a thread's share of
@@ -33,9 +54,11 @@ constexpr int64_t kClearedPerTask = 256 << 10;
 constexpr double kRoiThreadsFromWork = 1 << 18;
 // ROIAlign blends a row of bins' columns once, into a line of at most this many values. It does so
 // if the bins have this many taps for 100 columns or, in several NCHW channels, this many in all.
-constexpr int64_t kLongestLine = 1 << 15;
-constexpr int kLineFromUsePercent = 140;
+constexpr int64_t kLongestLine = 1 << 16;
+constexpr int kLineFromUsePercent = 90;
 constexpr int kPlanarRowsFromTaps = 48;
+// It keeps as many lines at once as fit in this many values, which stay in L1.
+constexpr int kLinesTogether = 4096;
 
 // Fewer scores than this are sorted by comparison, more by radix.
 constexpr int kRadixSortFrom = 256;
@@ -69,7 +92,8 @@ constexpr int kPastePixelsPerTask = 1 << 19;
 // A task decodes this many of an R-CNN's candidates.
 constexpr int kBoxesPerTask = 4096;
 
-// Allocations from this size up ask for huge pages.
+// Allocations from this size up ask for huge pages, which usually have the second size.
 constexpr int64_t kHugePagesFrom = int64_t{4} << 20;
+constexpr int64_t kHugePage = int64_t{2} << 20;
 
 }  // namespace detection_ops::cpu::tuning

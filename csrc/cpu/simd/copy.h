@@ -19,11 +19,15 @@ void copy_rows(const From* __restrict from, int64_t from_pitch, int64_t rows, in
     columns *= rows;
     rows = 1;
   }
-  for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t c = 0; c < columns; ++c) {
-      to[r * to_pitch + c] = convert<From, To>(from[r * from_pitch + c]);
+  const auto copy = [&](int64_t length) OPS_INLINE_LAMBDA {
+    for (int64_t r = 0; r < rows; ++r) {
+      for (int64_t c = 0; c < length; ++c) {
+        to[r * to_pitch + c] = convert<From, To>(from[r * from_pitch + c]);
+      }
     }
-  }
+  };
+  // A constant length spares each pixel of a block a call to memcpy.
+  columns == tuning::kWideChannels ? copy(tuning::kWideChannels) : copy(columns);
 }
 
 // Turns round the 4 x 4 square in each 4 lanes of these rows, within which shuffles are cheap.
@@ -72,7 +76,8 @@ OPS_INLINE void transpose_square(const T* from, int64_t from_pitch, T* to, int64
 
 // to[c][r] = from[r][c]
 template <typename T>
-void transpose(const T* from, int64_t from_pitch, int rows, int columns, T* to, int64_t to_pitch) {
+OPS_INLINE void transpose(const T* from, int64_t from_pitch, int rows, int columns, T* to,
+                          int64_t to_pitch) {
   constexpr int kSide = OPS_VECTOR_BYTES >= 8 * sizeof(T) ? 8 : 4;
   if (rows < kSide || columns < kSide) {
     for (int r = 0; r < rows; ++r) {
@@ -91,16 +96,26 @@ void transpose(const T* from, int64_t from_pitch, int rows, int columns, T* to, 
   }
 }
 
-// Calls `copy(first position, positions, first channel, channels)` on tiles that fit in L1.
-constexpr int kTilePositions = 64;
-constexpr int kTileChannels = 32;
+// Calls `copy(first position, positions, first channel, channels)` on tiles that fit in L1. Each
+// few channels go on for a long stretch, as the CPU can fetch ahead in only a few planes at once.
+constexpr int kTilePositions = 256;
+constexpr int kTileChannels = 8;
 
 template <typename Copy>
 OPS_INLINE void for_each_tile(int64_t positions, int channels, const Copy& copy) {
-  for (int c = 0; c < channels; c += kTileChannels) {
-    for (int64_t p = 0; p < positions; p += kTilePositions) {
-      copy(p, static_cast<int>(lesser(positions - p, kTilePositions)), c,
-           lesser(channels - c, kTileChannels));
+  // Short planes, such as an ROI's bins, fill a tile with more channels.
+  const auto folds = static_cast<int>(kTilePositions / clamped(positions, 1, kTilePositions));
+  const int depth = folds * kTileChannels;
+  const int stretch =
+      ceil_div(tuning::kTransposedTogether / kTilePositions, channels) * kTilePositions;
+  for (int64_t first = 0; first < positions; first += stretch) {
+    const int64_t last = lesser(first + stretch, positions);
+    for (int next = 0; next < channels; next += depth) {
+      // The last few channels step back, to make up whole squares.
+      const int c = clamped(channels - kTileChannels, 0, next);
+      for (int64_t p = first; p < last; p += kTilePositions) {
+        copy(p, static_cast<int>(lesser(last - p, kTilePositions)), c, lesser(depth, channels - c));
+      }
     }
   }
 }
@@ -120,14 +135,14 @@ void pack(Matrix<const T> from, int64_t positions, int channels, Wide<T>* to) {
     }
     Wide<T> tile[kTileChannels * kTilePositions];
     if (from.position_stride == 1) {
-      copy_rows(source, from.channel_stride, depth, length, tile, kTilePositions);
+      copy_rows(source, from.channel_stride, depth, length, tile, length);
     } else {
       for (int i = 0; i < depth; ++i) {
         copy_rows(source + i * from.channel_stride, from.position_stride, length, 1,
-                  tile + i * kTilePositions, 1);
+                  tile + i * length, 1);
       }
     }
-    transpose(tile, kTilePositions, depth, length, target, channels);
+    transpose(tile, length, depth, length, target, channels);
   });
 }
 
@@ -144,8 +159,8 @@ void unpack(const Wide<T>* from, int64_t positions, int channels, Matrix<T> to) 
       transpose(source, channels, length, depth, target, to.channel_stride);
     } else {
       Wide<T> tile[kTileChannels * kTilePositions];
-      transpose(source, channels, length, depth, tile, kTilePositions);
-      copy_rows(tile, kTilePositions, depth, length, target, to.channel_stride);
+      transpose(source, channels, length, depth, tile, length);
+      copy_rows(tile, length, depth, length, target, to.channel_stride);
     }
   });
 }

@@ -18,45 +18,96 @@ struct TapRange {
   OPS_INLINE const Tap<T>* end() const { return last; }
 };
 
-// to[i] = the sum over taps of weight * from[(pixel - origin) * stride + i], for i below `count`.
+// Where the values of each pixel along one axis start.
 template <typename T>
-OPS_INLINE void blend(TapRange<T> taps, const T* from, int origin, int64_t stride, int count,
-                      T* to) {
-  const auto blend_with = [&](const auto& some_taps) OPS_INLINE_LAMBDA {
-    for_each_pack<T>(count, true, [&](int i, auto pack) OPS_INLINE_LAMBDA {
-      using P = decltype(pack);
-      using V = typename P::Part;
-      V sum[P::kParts] = {};
-      for (const Tap<T> tap : some_taps) {
-        const T* values = from + (tap.pixel - origin) * stride + i;
+struct Source {
+  const T* data;
+  int64_t stride;
+  int origin;
+  int mask;
+
+  OPS_INLINE const T* at(int pixel) const { return data + ((pixel - origin) & mask) * stride; }
+};
+
+// Runs of adjacent values, and how far apart they lie where they are read and written.
+struct Runs {
+  int count;
+  int length;
+  int64_t from_pitch;
+  int64_t to_pitch;
+};
+
+template <typename T, typename Taps>
+OPS_INLINE void blend_with(const Taps& taps, Source<T> from, Runs runs, T* to) {
+  with_known_depth(runs.length, true, [&](int length, bool adjacent) OPS_INLINE_LAMBDA {
+    for (int run = 0; run < runs.count; ++run) {
+      for_each_pack<T>(length, adjacent, [&](int i, auto pack) OPS_INLINE_LAMBDA {
+        using P = decltype(pack);
+        using V = typename P::Part;
+        V sum[P::kParts] = {};
+        for (const Tap<T> tap : taps) {
+          const T* values = from.at(tap.pixel) + run * runs.from_pitch + i;
+          OPS_UNROLL
+          for (int p = 0; p < P::kParts; ++p)
+            sum[p] += tap.weight * load<V>(values + p * P::kLanes);
+        }
+        T* sums = to + run * runs.to_pitch + i;
         OPS_UNROLL
-        for (int p = 0; p < P::kParts; ++p) sum[p] += tap.weight * load<V>(values + p * P::kLanes);
-      }
-      OPS_UNROLL
-      for (int p = 0; p < P::kParts; ++p) store(to + i + p * P::kLanes, sum[p]);
-    });
-  };
-  if (taps.last - taps.first != 2) return blend_with(taps);
-  // The rule where bins are smaller than pixels. These stay in registers.
-  const Tap<T> pair[] = {taps.first[0], taps.first[1]};
-  blend_with(pair);
+        for (int p = 0; p < P::kParts; ++p) store(sums + p * P::kLanes, sum[p]);
+      });
+    }
+  });
 }
 
-// Each row of bins blends its rows of the map into `line` once, and its bins share those columns.
+// A known number of taps stay in registers.
+template <int kTaps, typename T>
+void blend_few(const Tap<T>* first, const Source<T>& from, const Runs& runs, T* to) {
+  Tap<T> taps[kTaps];
+  for (int i = 0; i < kTaps; ++i) taps[i] = first[i];
+  blend_with(taps, from, runs, to);
+}
+
+template <typename T>
+void blend_many(TapRange<T> taps, const Source<T>& from, const Runs& runs, T* to) {
+  blend_with(taps, from, runs, to);
+}
+
+// Sums the taps' pixels, times their weights, for each value of the runs.
+template <typename T>
+OPS_INLINE void blend(TapRange<T> taps, const Source<T>& from, const Runs& runs, T* to) {
+  switch (taps.last - taps.first) {
+    case 2:
+      return blend_few<2>(taps.first, from, runs, to);
+    case 3:
+      return blend_few<3>(taps.first, from, runs, to);
+    case 4:
+      return blend_few<4>(taps.first, from, runs, to);
+    default:
+      return blend_many(taps, from, runs, to);
+  }
+}
+
+// Each row of bins blends its rows of the map into a line, and its bins share those columns. Short
+// lines are taken several at a time, so that a column of bins loads its taps once for them all.
 // Channels are adjacent, unless there is only one.
 template <typename T>
-OPS_INLINE void align_by_rows(Pixels<const T> map, const AxisTaps<T>& rows,
-                              const AxisTaps<T>& columns, int channels, Pixels<T> bins, T* line) {
+void align_by_rows(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                   int channels, Pixels<T> bins, T* lines) {
   const int left = columns.reach.begin;
   const int width = columns.reach.size();
-  const int runs = map.stride_x == channels ? 1 : width;
-  const int run = runs == 1 ? width * channels : channels;
-  for (int i = 0; i < rows.bins; ++i) {
-    for (int x = 0; x < runs; ++x) {
-      blend<T>({rows, i}, map.at(0, left + x), 0, map.stride_y, run, line + x * run);
+  const int length = width * channels;
+  const Source<T> map_rows = {map.at(0, left), map.stride_y, 0, map.row_mask};
+  const Source<T> line_columns = {lines, channels, left, kAllRows};
+  const Runs along_row = map.stride_x == channels ? Runs{1, length, 0, 0}
+                                                  : Runs{width, channels, map.stride_x, channels};
+  const int together = greater(tuning::kLinesTogether / length, 1);
+  for (int first = 0; first < rows.bins; first += together) {
+    const Runs down_column = {lesser(together, rows.bins - first), channels, length, bins.stride_y};
+    for (int i = 0; i < down_column.count; ++i) {
+      blend({rows, first + i}, map_rows, along_row, lines + i * length);
     }
     for (int j = 0; j < columns.bins; ++j) {
-      blend<T>({columns, j}, line, left, channels, channels, bins.at(i, j));
+      blend({columns, j}, line_columns, down_column, bins.at(first, j));
     }
   }
 }
@@ -96,7 +147,7 @@ OPS_INLINE void align_by_bins(Pixels<const T> map, const AxisTaps<T>& rows,
 
 template <typename T>
 void align_forward(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                   int channels, Pixels<T> bins, T* line) {
+                   int channels, Pixels<T> bins, T* lines) {
   // A map with no rows has a null address, which cannot be offset to a column.
   const int64_t width = rows.reach.empty() ? 0 : columns.reach.size();
   const int64_t taps = columns.starts[columns.bins];
@@ -105,15 +156,16 @@ void align_forward(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<
   const bool planar = map.stride_x == 1 && (channels == 1 || taps >= tuning::kPlanarRowsFromTaps);
   if (planar && 0 < width && width <= lesser(2 * taps, tuning::kLongestLine)) {
     for (int c = 0; c < channels; ++c) {
-      align_by_rows(map.from_channel(c), rows, columns, 1, bins.from_channel(c), line);
+      align_by_rows(map.from_channel(c), rows, columns, 1, bins.from_channel(c), lines);
     }
     return;
   }
   // Vectors across channels gain from a line only if bins share its columns.
   const bool shared = 0 < width && width * channels <= tuning::kLongestLine &&
                       taps * 100 >= width * tuning::kLineFromUsePercent;
+  if (map.stride_c == 1 && bins.stride_c == 1 && shared)
+    return align_by_rows(map, rows, columns, channels, bins, lines);
   const auto align = [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
-    if (adjacent && shared) return align_by_rows(map, rows, columns, depth, bins, line);
     align_by_bins(map, rows, columns, depth, adjacent, bins);
   };
   with_known_depth(channels, map.stride_c == 1 && bins.stride_c == 1, align);
@@ -122,31 +174,35 @@ void align_forward(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<
 template <typename T>
 void align_backward(Pixels<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
                     int channels, Pixels<T> map) {
-  for_each_pack<T>(channels, map.stride_c == 1, [&](int c, auto pack) {
-    using P = decltype(pack);
-    using V = typename P::Part;
-    const Pixels<T> to = map.from_channel(c);
+  const auto spread = [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
     for (int i = 0; i < rows.bins; ++i) {
       const TapRange<T> row_taps(rows, i);
       for (int j = 0; j < columns.bins; ++j) {
         const TapRange<T> column_taps(columns, j);
-        const T* bin = bins.at(i, j) + c;
-        for (const Tap<T> y : row_taps) {
-          V share[P::kParts];
-          OPS_UNROLL
-          for (int p = 0; p < P::kParts; ++p) share[p] = y.weight * load<V>(bin + p * P::kLanes);
-          for (const Tap<T> x : column_taps) {
-            T* pixel = to.at(y.pixel, x.pixel);
+        for_each_pack<T>(depth, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
+          using P = decltype(pack);
+          using V = typename P::Part;
+          const Pixels<T> to = map.from_channel(c);
+          const T* bin = bins.at(i, j) + c;
+          for (const Tap<T> y : row_taps) {
+            V share[P::kParts];
             OPS_UNROLL
-            for (int p = 0; p < P::kParts; ++p) {
-              T* part = pixel + P::offset(p, map.stride_c);
-              store(part, load<V>(part) + x.weight * share[p]);
+            for (int p = 0; p < P::kParts; ++p) share[p] = y.weight * load<V>(bin + p * P::kLanes);
+            for (const Tap<T> x : column_taps) {
+              T* pixel = to.at(y.pixel, x.pixel);
+              OPS_UNROLL
+              for (int p = 0; p < P::kParts; ++p) {
+                T* part = pixel + P::offset(p, map.stride_c);
+                store(part, load<V>(part) + x.weight * share[p]);
+              }
             }
           }
-        }
+        });
       }
     }
-  });
+  };
+  if (channels == 1) return spread(1, false);  // too little work to hide a loop over packs
+  with_known_depth(channels, map.stride_c == 1, spread);
 }
 
 }  // namespace
