@@ -6,17 +6,17 @@
 // the threads. No two tasks share a sum, so the bits do not depend on the thread count.
 //
 // A `Spreader` is the op's own part, with one instance per thread:
-//   spread(problem, k, roi, maps, channels, bins, sums)  adds one ROI's gradient, whose channels
-//   are
-//                                                        adjacent, to `sums`
+//   spread(problem, k, roi, maps, channels, bins, sums)  adds one ROI's gradient to `sums`. The
+//                                                        channels of `bins` are adjacent
 //   static adds(grid, reach)                             estimates the additions, per channel
+//   static kStreams                                      whether it goes through whole pixels
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
 #include "cpu/blocks.h"
+#include "cpu/clearing.h"
 #include "cpu/rois.h"
 
 namespace detection_ops::cpu {
@@ -40,9 +40,7 @@ class Backward {
   }
 
   void run() const {
-    for_each_task(static_cast<int64_t>(cleared_.size()), [&](int64_t task) {
-      std::memset(cleared_[task].first, 0, cleared_[task].bytes);
-    });
+    clearing_.run();
     for_each_task<Worker>(static_cast<int64_t>(tasks_.size()), threads_for(work_),
                           [&](int64_t task, Worker& worker) { run(tasks_[task], worker); });
   }
@@ -54,11 +52,6 @@ class Backward {
     Block<T> gradient;
     Buckets::Items rois;
     bool staged;
-  };
-
-  struct Bytes {
-    char* first;
-    int64_t bytes;
   };
 
   struct Worker {
@@ -75,34 +68,23 @@ class Backward {
       adds += 1 + Spreader::adds(problem_.grid, reach_of(problem_.grid, rois_[k], maps));
       if (adds > worth_staging + tuning::kRoiThreadsFromWork) break;  // both matters are settled
     }
-    const bool whole = worth_taking_whole(maps, rois);
+    const bool whole = maps.channels > depth && worth_taking_whole(maps, rois);
     const bool staged = !whole && adds > worth_staging;
     if (whole) depth = maps.channels;
     work_ += pixel_work(staged ? adds + area : adds, maps.channels);
-    if (!staged) plan_clearing(maps.at<T>(image), maps.area() * maps.channels);
+    if (!staged) clearing_.add(maps.at<T>(image), maps.area() * maps.channels * int64_t{sizeof(T)});
     for (int c = 0; rois.count > 0 && c < maps.channels; c += depth) {
       tasks_.push_back({{maps, image, {c, lesser(c + depth, maps.channels)}}, rois, staged});
     }
   }
 
-  // Threads that added to different channels of the same pixels would fight over their cache lines.
+  // That spares a copy, and reads long runs of memory. It takes all the channels, as threads that
+  // added to different channels of the same pixels would fight over their cache lines.
   bool worth_taking_whole(const Maps& maps, Buckets::Items rois) const {
+    if (!Spreader::kStreams || !has_vectors<T>(maps)) return false;
     const double share =
         static_cast<double>(problem_.rois.count - rois_.rejected().count) / threads_;
-    return has_vectors<T>(maps) && rois.count <= tuning::kWholeGradientUpToShare * share;
-  }
-
-  // Small maps that follow each other share a task.
-  void plan_clearing(T* values, int64_t count) {
-    char* const end = reinterpret_cast<char*>(values + count);
-    for (char* next = reinterpret_cast<char*>(values); next != end;) {
-      const bool extends = !cleared_.empty() && cleared_.back().bytes < tuning::kClearedPerTask &&
-                           cleared_.back().first + cleared_.back().bytes == next;
-      Bytes& last = extends ? cleared_.back() : cleared_.emplace_back(Bytes{next, 0});
-      const int64_t bytes = lesser(tuning::kClearedPerTask - last.bytes, end - next);
-      last.bytes += bytes;
-      next += bytes;
-    }
+    return rois.count <= tuning::kWholeGradientUpToShare * share;
   }
 
   void run(const Task& task, Worker& worker) const {
@@ -132,7 +114,7 @@ class Backward {
 
   const Problem& problem_;
   const Rois& rois_;
-  std::vector<Bytes> cleared_;
+  Clearing clearing_;
   std::vector<Task> tasks_;
   int threads_ = thread_count();
   double work_ = 0;

@@ -16,6 +16,7 @@
 //   prepare(problem, k, roi, maps)         works out the ROI's bins
 //   pool(problem, k, channels, map, bins)  fills them for some channels
 //   static reads(grid, reach)              estimates the pixels that this takes, per channel
+//   static kStreams                        whether it goes along whole rows of the ROI
 #pragma once
 
 #include <algorithm>
@@ -167,6 +168,7 @@ class Forward {
 
   // Deep blocks have long rows to stream. An odd number of packs spreads over all the cache's sets.
   int whole_depth() const {
+    if (!Pooler::kStreams) return tuning::kWideChannels;
     const int64_t pack_bytes = problem_.pooled.area() * tuning::kWideChannels * int64_t{sizeof(W)};
     const auto packs = static_cast<int>(tuning::kWholeCopyBinBytes / pack_bytes) | 1;
     return lesser(packs * tuning::kWideChannels, tuning::kWholeCopyChannels);
@@ -213,7 +215,6 @@ class Forward {
         coverage.stage(features, staged, features.dense(copy, row_mask));
       }
       worker.pooler.prepare(problem_, k, rois_[k], maps);
-      Block<T>{problem_.pooled, k, features.channels}.prefetch();
       pool(k, features.channels, features.template dense<const W>(copy, row_mask), worker);
     }
   }
@@ -240,6 +241,7 @@ class Forward {
     if (Block<T>::kUsableInPlace && (output.maps.stride_c == 1 || !vectors)) {
       return worker.pooler.pool(problem_, k, channels, map, output.template in_place<W>());
     }
+    output.prefetch();
     W* bins = worker.bins.reserve(output.size());
     worker.pooler.pool(problem_, k, channels, map, output.dense(bins));
     output.unpack(bins);

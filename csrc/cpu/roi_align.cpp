@@ -14,6 +14,8 @@ struct WithTaps : Problem {
 template <typename T>
 class Aligner {
  public:
+  static constexpr bool kStreams = true;
+
   static double reads(const AlignGrid& grid, const Reach& reach) {
     const auto taps = [&](int bins, Span pixels) {
       return static_cast<double>(AlignAxis::most_taps(bins, grid.sampling_ratio, pixels.size()));

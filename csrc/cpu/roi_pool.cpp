@@ -8,6 +8,8 @@ namespace {
 template <typename T>
 class MaxPooler {
  public:
+  static constexpr bool kStreams = false;
+
   static double reads(const PoolGrid& grid, const Reach& reach) {
     return static_cast<double>(reach.rows.size() + grid.height) *
            (reach.columns.size() + grid.width);
@@ -45,6 +47,8 @@ class MaxPooler {
 template <typename T>
 class MaxSpreader {
  public:
+  static constexpr bool kStreams = false;
+
   static double adds(const PoolGrid& grid, const Reach& /*reach*/) {
     return static_cast<double>(grid.height) * grid.width;
   }

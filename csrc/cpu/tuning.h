@@ -47,7 +47,7 @@ constexpr int64_t kPrefetchUpTo = 128 << 10;
 // what is left, and at least this many output elements.
 constexpr int kPartsOfShare = 4;
 constexpr int64_t kOutputsPerTask = 4096;
-// Bytes of a gradient that one task clears.
+// The fewest bytes of a gradient that are worth a task to clear.
 constexpr int64_t kClearedPerTask = 256 << 10;
 // Waking threads pays from this many pixels times channels. The loops around a pixel cost about as
 // much as kWideChannels more.
