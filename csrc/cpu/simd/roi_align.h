@@ -18,6 +18,29 @@ struct TapRange {
   OPS_INLINE const Tap<T>* end() const { return last; }
 };
 
+// Calls `visit(taps)`, with an array if they are few. They and their addresses then stay in
+// registers.
+template <typename T, typename Visit>
+OPS_INLINE void with_known_count(TapRange<T> range, const Visit& visit) {
+  const Tap<T>* taps = range.first;
+  switch (range.last - taps) {
+    case 2: {
+      const Tap<T> few[] = {taps[0], taps[1]};
+      return visit(few);
+    }
+    case 3: {
+      const Tap<T> few[] = {taps[0], taps[1], taps[2]};
+      return visit(few);
+    }
+    case 4: {
+      const Tap<T> few[] = {taps[0], taps[1], taps[2], taps[3]};
+      return visit(few);
+    }
+    default:
+      return visit(range);
+  }
+}
+
 // Where the values of each pixel along one axis start.
 template <typename T>
 struct Source {
@@ -59,32 +82,11 @@ OPS_INLINE void blend_with(const Taps& taps, Source<T> from, Runs runs, T* to) {
   });
 }
 
-// A known number of taps stay in registers.
-template <int kTaps, typename T>
-void blend_few(const Tap<T>* first, const Source<T>& from, const Runs& runs, T* to) {
-  Tap<T> taps[kTaps];
-  for (int i = 0; i < kTaps; ++i) taps[i] = first[i];
-  blend_with(taps, from, runs, to);
-}
-
-template <typename T>
-void blend_many(TapRange<T> taps, const Source<T>& from, const Runs& runs, T* to) {
-  blend_with(taps, from, runs, to);
-}
-
 // Sums the taps' pixels, times their weights, for each value of the runs.
 template <typename T>
-OPS_INLINE void blend(TapRange<T> taps, const Source<T>& from, const Runs& runs, T* to) {
-  switch (taps.last - taps.first) {
-    case 2:
-      return blend_few<2>(taps.first, from, runs, to);
-    case 3:
-      return blend_few<3>(taps.first, from, runs, to);
-    case 4:
-      return blend_few<4>(taps.first, from, runs, to);
-    default:
-      return blend_many(taps, from, runs, to);
-  }
+void blend(TapRange<T> taps, const Source<T>& from, const Runs& runs, T* to) {
+  with_known_count(taps,
+                   [&](const auto& known) OPS_INLINE_LAMBDA { blend_with(known, from, runs, to); });
 }
 
 // Each row of bins blends its rows of the map into a line, and its bins share those columns. Short
@@ -112,37 +114,45 @@ void align_by_rows(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<
   }
 }
 
-// Each bin reads its own pixels.
-template <typename T>
-OPS_INLINE void align_by_bins(Pixels<const T> map, const AxisTaps<T>& rows,
-                              const AxisTaps<T>& columns, int channels, bool adjacent,
-                              Pixels<T> bins) {
-  for (int i = 0; i < rows.bins; ++i) {
-    const TapRange<T> row_taps(rows, i);
-    for (int j = 0; j < columns.bins; ++j) {
-      const TapRange<T> column_taps(columns, j);
-      for_each_pack<T>(channels, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
-        using P = decltype(pack);
-        using V = typename P::Part;
-        V sum[P::kParts] = {};
-        for (const Tap<T> x : column_taps) {
-          V column[P::kParts] = {};
-          for (const Tap<T> y : row_taps) {
-            const T* pixel = map.at(y.pixel, x.pixel) + c * map.stride_c;
-            OPS_UNROLL
-            for (int p = 0; p < P::kParts; ++p) {
-              column[p] += y.weight * load<V>(pixel + P::offset(p, map.stride_c));
-            }
-          }
+// Each bin of row `i` reads its own pixels.
+template <typename T, typename Taps>
+OPS_INLINE void align_bins(Pixels<const T> map, const Taps& row_taps, const AxisTaps<T>& columns,
+                           int channels, bool adjacent, Pixels<T> bins, int i) {
+  for (int j = 0; j < columns.bins; ++j) {
+    const TapRange<T> column_taps(columns, j);
+    for_each_pack<T>(channels, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
+      using P = decltype(pack);
+      using V = typename P::Part;
+      V sum[P::kParts] = {};
+      for (const Tap<T> x : column_taps) {
+        V column[P::kParts] = {};
+        for (const Tap<T> y : row_taps) {
+          const T* pixel = map.at(y.pixel, x.pixel) + c * map.stride_c;
           OPS_UNROLL
-          for (int p = 0; p < P::kParts; ++p) sum[p] += x.weight * column[p];
+          for (int p = 0; p < P::kParts; ++p) {
+            column[p] += y.weight * load<V>(pixel + P::offset(p, map.stride_c));
+          }
         }
-        T* bin = bins.from_channel(c).at(i, j);
         OPS_UNROLL
-        for (int p = 0; p < P::kParts; ++p) store(bin + P::offset(p, bins.stride_c), sum[p]);
+        for (int p = 0; p < P::kParts; ++p) sum[p] += x.weight * column[p];
+      }
+      T* bin = bins.from_channel(c).at(i, j);
+      OPS_UNROLL
+      for (int p = 0; p < P::kParts; ++p) store(bin + P::offset(p, bins.stride_c), sum[p]);
+    });
+  }
+}
+
+template <typename T>
+void align_by_bins(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                   int channels, bool adjacent, Pixels<T> bins) {
+  with_known_depth(channels, adjacent, [&](int depth, bool vectors) OPS_INLINE_LAMBDA {
+    for (int i = 0; i < rows.bins; ++i) {
+      with_known_count<T>({rows, i}, [&](const auto& row_taps) OPS_INLINE_LAMBDA {
+        align_bins(map, row_taps, columns, depth, vectors, bins, i);
       });
     }
-  }
+  });
 }
 
 template <typename T>
@@ -163,12 +173,9 @@ void align_forward(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<
   // Vectors across channels gain from a line only if bins share its columns.
   const bool shared = 0 < width && width * channels <= tuning::kLongestLine &&
                       taps * 100 >= width * tuning::kLineFromUsePercent;
-  if (map.stride_c == 1 && bins.stride_c == 1 && shared)
-    return align_by_rows(map, rows, columns, channels, bins, lines);
-  const auto align = [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
-    align_by_bins(map, rows, columns, depth, adjacent, bins);
-  };
-  with_known_depth(channels, map.stride_c == 1 && bins.stride_c == 1, align);
+  const bool adjacent = map.stride_c == 1 && bins.stride_c == 1;
+  if (adjacent && shared) return align_by_rows(map, rows, columns, channels, bins, lines);
+  align_by_bins(map, rows, columns, channels, adjacent, bins);
 }
 
 template <typename T>
