@@ -8,6 +8,7 @@
 
 namespace detection_ops::cpu {
 
+// Whether a map's rows can be taken as one long row.
 inline bool rows_abut(const Maps& maps) {
   return maps.stride_y == maps.width * maps.stride_x;
 }

@@ -10,7 +10,15 @@ namespace detection_ops::cpu {
 
 class Buckets {
  public:
-  // Within a bucket, items keep their order.
+  // Item i goes to `bucket_of(i)`, which is called twice.
+  template <typename BucketOf>
+  Buckets(int items, int buckets, const BucketOf& bucket_of) : items_(items), starts_(buckets + 2) {
+    for (int item = 0; item < items; ++item) ++starts_[bucket_of(item) + 2];
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    for (int item = 0; item < items; ++item) items_[starts_[bucket_of(item) + 1]++] = item;
+  }
+
+  // Some items of one bucket.
   struct Items {
     const int* first;
     int count;
@@ -20,31 +28,12 @@ class Buckets {
     Items slice(int from, int most) const { return {first + from, lesser(most, count - from)}; }
   };
 
-  // Each item in [0, items) goes to `bucket_of(item)`, which is called twice.
-  template <typename BucketOf>
-  Buckets(int items, int buckets, const BucketOf& bucket_of)
-      : Buckets(items, [](int i) { return i; }, buckets, bucket_of) {}
-
-  template <typename BucketOf>
-  Buckets(Items items, int buckets, const BucketOf& bucket_of)
-      : Buckets(items.count, [&](int i) { return items.first[i]; }, buckets, bucket_of) {}
-
+  // In ascending order.
   Items operator[](int bucket) const {
     return {items_.data() + starts_[bucket], starts_[bucket + 1] - starts_[bucket]};
   }
 
-  // One bucket after another.
-  Items all() const { return {items_.data(), static_cast<int>(items_.size())}; }
-
  private:
-  template <typename Item, typename BucketOf>
-  Buckets(int count, const Item& item, int buckets, const BucketOf& bucket_of)
-      : items_(count), starts_(buckets + 2) {
-    for (int i = 0; i < count; ++i) ++starts_[bucket_of(item(i)) + 2];
-    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-    for (int i = 0; i < count; ++i) items_[starts_[bucket_of(item(i)) + 1]++] = item(i);
-  }
-
   std::vector<int> items_;
   std::vector<int> starts_;
 };

@@ -4,30 +4,10 @@
 #include <algorithm>
 #include <vector>
 
+#include "cpu/bands.h"
 #include "cpu/blocks.h"
 
 namespace detection_ops::cpu {
-
-// A map's rows, in bands that are long enough to stream.
-class Bands {
- public:
-  Bands() = default;
-
-  explicit Bands(const Maps& maps) {
-    while (rows() * greater(maps.width, 1) < tuning::kBandPixels) ++shift_;
-  }
-
-  // A power of two, so that no band wraps round in a copy of the latest rows.
-  int rows() const { return 1 << shift_; }
-
-  // How many bands hold the rows above row `y`.
-  int above(int y) const { return static_cast<int>((int64_t{y} + rows() - 1) >> shift_); }
-
-  int met_by(Span span) const { return above(span.end) - (span.begin >> shift_); }
-
- private:
-  int shift_ = 0;
-};
 
 class Coverage {
  public:

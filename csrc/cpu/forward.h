@@ -84,8 +84,8 @@ class Forward {
     const bool dwarfed = is_dwarfed(map, rois);
     if (!worth_staging(map.maps, rois)) {
       const bool sweeps = !dwarfed && has_vectors<T>(map.maps) && worth_sweeping(map);
-      return add_runs({map, sweeps ? sorted_top_down(map.maps, rois) : rois, Way::kInPlace, sweeps},
-                      tasks_);
+      if (sweeps) rois = sorted_top_down(map.maps, rois);
+      return add_runs({map, rois, Way::kInPlace, sweeps}, tasks_);
     }
     if (dwarfed) return wholes_.push_back({map, rois, Way::kWhole});
     const bool sweeps = worth_sweeping(map.part(0, depth));
@@ -97,16 +97,9 @@ class Forward {
 
   Reach reach(int k, const Maps& maps) const { return reach_of(problem_.grid, rois_[k], maps); }
 
-  // By the band of rows in which each ROI ends, and then roughly from left to right.
   Buckets::Items sorted_top_down(const Maps& maps, Buckets::Items rois) {
-    constexpr int kStrips = tuning::kSweepStrips;
-    const Bands bands(maps);
-    const int strip_width = ceil_div(maps.width, kStrips);
-    const auto place_of = [&](int k) {
-      const Reach pixels = reach(k, maps);
-      return bands.above(pixels.rows.end) * kStrips + pixels.columns.begin / strip_width;
-    };
-    return orders_.emplace_back(rois, (bands.above(maps.height) + 1) * kStrips, place_of).all();
+    orders_.push_back(Bands(maps).top_down(rois, [&](int k) { return reach(k, maps); }));
+    return {orders_.back().data(), rois.count};
   }
 
   // Long runs come first, which keeps threads off each other's fresh pages. Short ones even out the
@@ -135,6 +128,7 @@ class Forward {
     return threads_for(work);
   }
 
+  // Whether the output is so large that writing it in order matters more than reading in order.
   bool is_dwarfed(const Block<T>& map, Buckets::Items rois) const {
     const int64_t outputs = rois.count * problem_.pooled.stride_n;
     return map.size() > 0 && outputs / tuning::kWholeCopyFromRatio >= map.size() &&
@@ -199,6 +193,7 @@ class Forward {
         });
   }
 
+  // Each band is copied just before its first use, over rows that no later ROI reads.
   void run_block(const Task& task, Worker& worker) const {
     const Block<T>& features = task.features;
     const Maps& maps = features.maps;
@@ -251,8 +246,8 @@ class Forward {
   const Rois& rois_;
   int threads_;
   std::vector<Task> tasks_;
-  std::vector<Task> wholes_;     // maps that are staged whole, which take turns with one copy
-  std::vector<Buckets> orders_;  // holds the tasks' sorted ROIs
+  std::vector<Task> wholes_;  // maps that are staged whole, which take turns with one copy
+  std::vector<std::vector<int>> orders_;  // holds the tasks' sorted ROIs
 };
 
 }  // namespace detection_ops::cpu

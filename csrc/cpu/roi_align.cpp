@@ -6,6 +6,7 @@
 namespace detection_ops::cpu {
 namespace {
 
+// The passes hand the problem on to each thread's Aligner, and the shared taps go with it.
 template <typename T, typename Problem>
 struct WithTaps : Problem {
   TapTable<T> taps;

@@ -66,6 +66,7 @@ class TapStore {
 template <typename T>
 class TapTable {
  public:
+  // `by_blocks` is whether the maps are likely to be taken a block of channels at a time.
   template <typename Problem>
   TapTable(const Problem& problem, const Rois& rois, bool by_blocks) : grid_(problem.grid) {
     if (!by_blocks) return;

@@ -18,8 +18,8 @@ constexpr double kStagingCost = 0.5;
 // at least this many bytes.
 constexpr int kWholeCopyFromRatio = 8;
 constexpr int64_t kWholeCopyFromBytes = int64_t{16} << 20;
-// Such a copy is in blocks of at most this many channels, for which an ROI's bins take about this
-// many bytes.
+// For ROIAlign, such a copy is in blocks of at most this many channels, for which an ROI's bins
+// take about this many bytes.
 constexpr int kWholeCopyChannels = 160;
 constexpr int64_t kWholeCopyBinBytes = 128 << 10;
 // Maps are staged only where ROIs reach, in cells of this many pixels. Gaps up to the second length
@@ -28,11 +28,12 @@ constexpr int kCoverageCell = 16;
 constexpr int kCoverageGap = 32;
 // They are staged in bands of rows with at least this many pixels.
 constexpr int kBandPixels = 2048;
-// ROIs are taken from the top down where a task would read this many bytes of map. Within a band,
-// they are ordered by this many strips of columns.
+// ROIs are taken from the top down where a task would read this many bytes of map.
 constexpr int64_t kSweepFromBytes = int64_t{2} << 20;
-constexpr int kSweepStrips = 16;
-// A transposing copy finishes this many values, which stay in L2, before it starts on more.
+// A transposing copy goes by tiles that fit in L1. It finishes this many values, which stay in L2,
+// before it starts on more positions.
+constexpr int kTilePositions = 256;
+constexpr int kTileChannels = 8;
 constexpr int kTransposedTogether = 1 << 16;
 // Taps are laid out once for all blocks of channels, if the bins are this many times their size.
 // A task lays out those of this many ROIs.

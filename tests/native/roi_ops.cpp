@@ -110,6 +110,33 @@ OPS_CASE(roi_align, trial) {
   trial.record(problem.dtype, problem.pooled);
 }
 
+// A map that is large enough to be taken from the top down, with ROIs much shorter than it.
+OPS_CASE(roi_align_swept, trial) {
+  constexpr int kChannels = 8;
+  constexpr int kRois = 150;
+  constexpr int kHeight = 331;
+  constexpr int kWidth = 199;
+  RoiAlignForward problem{};
+  problem.op = "roi_align";
+  problem.dtype = trial.each({DType::kFloat32, DType::kBFloat16});
+  const Layout layout = trial.each({Layout::kContiguous, Layout::kChannelsLast});
+  problem.features.levels = 1;
+  problem.features.maps[0] = trial.input_maps(problem.dtype, {1, kChannels, kHeight, kWidth},
+                                              layout, [&] { return trial.between(-4, 4); });
+  std::vector<double> rows;
+  for (int k = 0; k < kRois; ++k) {
+    const double x = trial.between(-30, kWidth + 10);
+    const double y = trial.between(-30, kHeight + 10);
+    rows.insert(rows.end(), {0, x, y, x + trial.between(-5, 40), y + trial.between(-5, 40)});
+  }
+  const Table boxes = trial.input_table(DType::kFloat64, rows, 5);
+  problem.rois = {{{boxes, BoxTable::kImageInRow, 0}}, {{1.0}, {}, {}, 1, 1}, kRois};
+  problem.grid = {7, 7, 2, true};
+  problem.pooled = trial.output_maps(problem.dtype, {kRois, kChannels, 7, 7}, layout);
+  cpu::solve(problem);
+  trial.record(problem.dtype, problem.pooled);
+}
+
 OPS_CASE(roi_align_backward, trial) {
   const auto problem = draw_align<RoiAlignBackward>(trial, Pass::kBackward);
   cpu::solve(problem);

@@ -6,6 +6,9 @@
 namespace detection_ops::cpu {
 namespace {
 
+using tuning::kTileChannels;
+using tuning::kTilePositions;
+
 template <typename From, typename To>
 OPS_INLINE To convert(From value) {
   return narrow<To>(widen(value));
@@ -98,9 +101,6 @@ OPS_INLINE void transpose(const T* from, int64_t from_pitch, int rows, int colum
 
 // Calls `copy(first position, positions, first channel, channels)` on tiles that fit in L1. Each
 // few channels go on for a long stretch, as the CPU can fetch ahead in only a few planes at once.
-constexpr int kTilePositions = 256;
-constexpr int kTileChannels = 8;
-
 template <typename Copy>
 OPS_INLINE void for_each_tile(int64_t positions, int channels, const Copy& copy) {
   // Short planes, such as an ROI's bins, fill a tile with more channels.

@@ -47,7 +47,7 @@ struct Source {
   const T* data;
   int64_t stride;
   int origin;
-  int mask;
+  int mask;  // as Pixels::row_mask
 
   OPS_INLINE const T* at(int pixel) const { return data + ((pixel - origin) & mask) * stride; }
 };
@@ -71,8 +71,9 @@ OPS_INLINE void blend_with(const Taps& taps, Source<T> from, Runs runs, T* to) {
         for (const Tap<T> tap : taps) {
           const T* values = from.at(tap.pixel) + run * runs.from_pitch + i;
           OPS_UNROLL
-          for (int p = 0; p < P::kParts; ++p)
+          for (int p = 0; p < P::kParts; ++p) {
             sum[p] += tap.weight * load<V>(values + p * P::kLanes);
+          }
         }
         T* sums = to + run * runs.to_pitch + i;
         OPS_UNROLL

@@ -1,0 +1,106 @@
+"""The ways in which the CPU's ROI kernels order and share out their work give the same bits."""
+
+import math
+
+import pytest
+import torch
+
+from tests.support.checks import assert_same_bits
+from tests.support.inputs import NHWC, each_dtype, each_layout, floats, noise, seeded
+from tests.support.modes import deterministic, threads
+from tests.support.operators import ROI_ALIGN, each_align_op, each_roi_op
+
+
+def scattered_rois(count, shape, tallest):
+    """Return ROIs in no order on image 0, in a map's pixels. Some are flipped or off the map."""
+    g = seeded(0)
+    corners = (torch.rand(count, 2, generator=g) * 1.2 - 0.1) * floats(shape[::-1])
+    sides = (torch.rand(count, 2, generator=g) * 1.1 - 0.1) * floats([40, tallest])
+    return torch.cat([torch.zeros(count, 1), corners, corners + sides], 1)
+
+
+def one_at_a_time(op, maps, rois):
+    return torch.cat([op(*maps, roi[None]) for roi in rois])
+
+
+@each_roi_op
+@each_layout()
+@each_dtype(dtypes=[torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("tallest", [6, 30, 400])
+@pytest.mark.parametrize("shape", [(331, 70), (21, 2100)], ids=str)
+def test_maps_that_are_swept_from_the_top_down(op, shape, tallest, dtype, layout):
+    # From 2 MiB in a block of 32 channels, its copy holds only as many rows as the tallest ROI.
+    *maps, _ = op.inputs("cpu", dtype, layout, images=1, channels=72, shape=shape)
+    rois = scattered_rois(120, shape, tallest) / op.scales[0]
+    rois[5, 0] = -1
+    rois[6, 2] = math.nan
+    with threads(2), deterministic():
+        assert_same_bits(op(*maps, rois), one_at_a_time(op, maps, rois))
+
+
+@each_roi_op
+@each_dtype(dtypes=[torch.float16, torch.float32])
+def test_a_swept_map_whose_rows_do_not_abut(op, dtype):
+    *maps, _ = op.inputs("cpu", dtype, images=1, channels=64, shape=(300, 90))
+    maps = [feature[..., 3:-4] for feature in maps]
+    with threads(2):
+        op.check([*maps, scattered_rois(60, (300, 83), 20) / op.scales[0]])
+
+
+def test_sweeping_costs_nothing_for_rows_that_no_roi_reads():
+    op = ROI_ALIGN.but(size=(2, 2), scales=(1.0,))
+    pixel = noise(1, 8, 1, 1)
+    rois = floats([[0, 1, 2**29, 9, 2**29 + 128], [0, 1, 1, 9, 9]])
+    pooled = op(pixel.expand(1, 8, 2**30, 4096), rois)
+    torch.testing.assert_close(pooled, pixel.expand(2, 8, 2, 2))
+
+
+@each_align_op
+@pytest.mark.parametrize("sampling_ratio", [2, -1])
+def test_taps_that_blocks_of_channels_share(op, sampling_ratio):
+    # Many NCHW channels share one table of taps, filled by several tasks. A few channels do not.
+    op = op.but(size=(7, 7), sampling_ratio=sampling_ratio)
+    *maps, rois = tensors = op.inputs("cpu", channels=200, count=150)
+    rois[70, 0] = -1
+    rois[71, 3] = math.inf
+    grad = op.upstream(tensors)
+    few = op.results([*(feature[:, -9:] for feature in maps), rois], grad[:, -9:])
+    assert_same_bits([result[:, -9:] for result in op.results(tensors, grad)], few)
+
+
+@each_align_op
+@pytest.mark.parametrize("channels", [8, 32, 100, 1100])
+def test_lines_that_are_blended_together(op, channels):
+    # From all rows of bins at once down to one, and then too long a line to keep.
+    op = op.but(size=(9, 5), sampling_ratio=-1)
+    *maps, _ = op.inputs("cpu", layout=NHWC, images=1, channels=channels, shape=(12, 80))
+    rois = floats([[0, 0.3, 0.6, width, 11] for width in (1, 4, 13, 30, 79)])
+    op.check([*maps, rois / op.scales[0]])
+
+
+@each_align_op
+@each_dtype(dtypes=[torch.float32, torch.float64])
+def test_channels_last_gradients_taken_whole_or_by_blocks(op, dtype):
+    # One thread takes each map whole. Many share its channels, as they do for NCHW.
+    *maps, rois = tensors = op.inputs("cpu", dtype, channels=77, count=60)
+    grad = op.upstream(tensors)
+    expected = op.check(tensors, grad)
+    maps = [feature.contiguous(memory_format=NHWC) for feature in maps]
+    for count in (1, 2, 16):
+        with threads(count), deterministic():
+            results = op.results([*maps, rois], grad.contiguous(memory_format=NHWC))
+        assert_same_bits(results, expected)
+
+
+@each_roi_op
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("shape", [(5, 7), (61, 67), (211, 223)], ids=str)
+def test_bare_maps_are_cleared_around_a_crowded_one(op, shape, count):
+    # Neighbouring bare maps are cleared as one stretch, in pieces of 256 KiB to 2 MiB.
+    tensors = op.inputs("cpu", images=6, channels=9, shape=shape, count=40)
+    tensors[-1][:, 0] = 2
+    with threads(count), deterministic():
+        gradients = op.results(tensors)[1:]
+    for gradient in gradients:
+        assert not gradient[[0, 1, 3, 4, 5]].any()
+        assert gradient[2].isfinite().all()
