@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <utility>
+#include <array>
 #include <vector>
 
 #include "cpu/rois.h"
@@ -30,15 +30,15 @@ class Bands {
   // Orders ROIs by the band in which `reach(k)` ends, and then from left to right.
   template <typename ReachOf>
   std::vector<int> top_down(Buckets::Items rois, const ReachOf& reach) const {
-    std::vector<std::pair<int64_t, int>> places;
+    std::vector<std::array<int, 3>> places;
     places.reserve(rois.count);
     for (const int k : rois) {
       const Reach pixels = reach(k);
-      places.emplace_back((int64_t{above(pixels.rows.end)} << 32) + pixels.columns.begin, k);
+      places.push_back({above(pixels.rows.end), pixels.columns.begin, k});
     }
     std::sort(places.begin(), places.end());
     std::vector<int> order(rois.count);
-    for (int i = 0; i < rois.count; ++i) order[i] = places[i].second;
+    for (int i = 0; i < rois.count; ++i) order[i] = places[i].back();
     return order;
   }
 
