@@ -127,7 +127,7 @@ def may_be_lean(*tensors: Tensor | None) -> bool:
 
 def entered_directly(function: type[_Function]) -> type[_Function]:
     """Has autograd call `backward` itself, and not a method that first looks for it."""
-    function._backward_cls.apply = function.backward  # type: ignore[attr-defined]
+    function._backward_cls.apply = function.backward
     return function
 
 

@@ -147,7 +147,7 @@ def test_a_gradient_with_torch_function_keeps_its_type(op):
         pass
 
     tensors = maps, rois = op.inputs("cpu")
-    node = op(maps.requires_grad_(), rois).grad_fn
+    output = op(maps.requires_grad_(), rois)
     grads = [op.upstream(tensors).detach().as_subclass(Marked), None][: 1 + (op is ROI_POOL)]
     with torch.no_grad():
-        assert type(node.apply(*grads)[-1]) is Marked
+        assert type(output.grad_fn.apply(*grads)[-1]) is Marked
