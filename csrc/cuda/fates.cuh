@@ -1,7 +1,7 @@
-// How blocks that settle boxes side by side tell each other what they have decided.
+// How blocks or warps that settle boxes side by side tell each other what they have decided.
 //
-// A block claims a run of 32 ranks at a time, in order. It waits only for the fates of earlier
-// runs, which were claimed first, so their blocks are running or done.
+// Each claims a box or a run of 32 at a time, by rank. It waits only for the fates of better boxes,
+// which were claimed first, so those who claimed them are running or done.
 #pragma once
 
 #include "cuda/warp.cuh"
@@ -34,11 +34,11 @@ class Ledger {
     if (rank == 0) words_[runs_] = 0;
   }
 
-  // The next run, or runs() or more if none is left or `enough` boxes are kept. Those counted were
-  // all claimed before, so they outrank it.
+  // The number of the next box or run, or one past any if `enough` boxes are kept. Those counted
+  // were all claimed before, so they outrank it.
   __device__ __forceinline__ int claim(int enough) const {
     const bool stop = enough < boxes_ && *static_cast<volatile int*>(&counters().kept) >= enough;
-    return stop ? runs_ : atomicAdd(&counters().claimed, 1);
+    return stop ? INT32_MAX : atomicAdd(&counters().claimed, 1);
   }
 
   __device__ __forceinline__ Fates operator[](int run) const {
@@ -54,10 +54,17 @@ class Ledger {
     atomicAdd(&counters().kept, __popc(kept));
   }
 
+  // The same for one box. It is counted only if a claim could ask.
+  __device__ __forceinline__ void settle(int rank, bool kept, int enough) const {
+    const unsigned bit = 1U << (rank % kWarpSize);
+    publish(rank / kWarpSize, {kept ? bit : 0, bit});
+    if (kept && enough < boxes_) atomicAdd(&counters().kept, 1);
+  }
+
  private:
   struct Counters {
-    int claimed;  // runs
-    int kept;     // boxes, in the runs finished so far
+    int claimed;
+    int kept;
   };
 
   __device__ __forceinline__ Counters& counters() const {

@@ -1,9 +1,10 @@
 // Greedy NMS through a tree of all the boxes, in one launch.
 //
-// A block takes a run at a time (see fates.cuh), and gives each box a warp. The warp finds the
-// boxes of earlier runs that would drop its own, waits for their fates and publishes its own. Boxes
-// that hang on others of their run are settled together at its end, so the longest chain takes one
-// wait per run. The latency of the tree's loads bounds it.
+// A warp claims a box at a time (see fates.cuh). It finds the boxes of earlier runs that would drop
+// its own, waits for their fates and publishes its own. A box that also hangs on others of its run
+// is worked out together with them, so the longest chain takes two waits per run. No warp waits for
+// its block, as a box that is kept can take five times the mean. The latency of the tree's loads
+// bounds it.
 #include "cuda/box_tree.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/nms.cuh"
@@ -11,37 +12,48 @@
 namespace detection_ops::cuda {
 namespace {
 
+constexpr int kThreads = tuning::kNmsTreeWarps * kWarpSize;
+
 // The boxes that would drop a warp's box if they are kept. Each lane can put off one that is not
-// settled, so the search seldom has to stop.
+// settled. A search that stopped for them would finish only after theirs, and so on down a crowd.
 class Threats {
  public:
+  static constexpr int kNone = -1;
+
   __device__ __forceinline__ explicit Threats(const Ledger& ledger) : ledger_(ledger) {}
 
   // These take the whole warp, and return true once a threat is known to be kept.
-  __device__ __forceinline__ bool add(bool is_threat, int rank) {
-    if (!any_lane(is_threat)) return false;
-    if (wait(is_threat)) return true;
-    if (is_threat) awaited_ = rank;
-    return poll();
+  __device__ __forceinline__ bool add(int rank) {
+    if (!any_lane(rank != kNone)) return false;
+    while (true) {
+      if (any_lane(is_kept(rank) | is_kept(awaited_))) return true;
+      if (awaited_ == kNone) {
+        awaited_ = rank;
+        rank = kNone;
+      }
+      if (!any_lane(rank != kNone)) return false;
+      rank = from_lane(rank, (lane_index() + 1) % kWarpSize);  // in search of a free lane
+    }
   }
 
-  __device__ __forceinline__ bool wait(bool in_this_lane = true) {
-    while (any_lane(in_this_lane && awaited_ >= 0)) {
-      if (poll()) return true;
+  __device__ __forceinline__ bool wait() {
+    while (any_lane(awaited_ != kNone)) {
+      if (any_lane(is_kept(awaited_))) return true;
     }
     return false;
   }
 
  private:
-  __device__ __forceinline__ bool poll() {
-    const Fates fates = awaited_ >= 0 ? ledger_[awaited_ / kWarpSize] : Fates{};
-    const unsigned bit = 1U << (awaited_ & (kWarpSize - 1));
-    if ((fates.settled & bit) != 0) awaited_ = -1;
-    return any_lane((fates.kept & bit) != 0);
+  // Forgets a threat that is settled.
+  __device__ __forceinline__ bool is_kept(int& rank) const {
+    const Fates fates = rank != kNone ? ledger_[rank / kWarpSize] : Fates{};
+    const unsigned bit = 1U << (rank & (kWarpSize - 1));
+    if ((fates.settled & bit) != 0) rank = kNone;
+    return (fates.kept & bit) != 0;
   }
 
   Ledger ledger_;
-  int awaited_ = -1;
+  int awaited_ = kNone;
 };
 
 // With the whole warp. Whether a kept box ranked before `rank` drops `candidate`.
@@ -52,42 +64,45 @@ __device__ __forceinline__ bool is_dropped(const Suppression<T>& nms, const BoxT
   const auto visit = [&](int place) {
     const int rival = tree.ranks[place];
     const bool clashes = (rival < rank) & candidate.clashes(nms.overlap, tree.boxes[place]);
-    return threats.add(clashes, rival);
+    return threats.add(clashes ? rival : Threats::kNone);
   };
   return tree.search(nms.overlap, candidate, rank, visit) || threats.wait();
 }
 
+// With the whole warp, for a box that only the lanes `droppers` of its own run could still drop.
+// Such boxes post their droppers, so each can settle the run up to itself once the rest have fates.
+__device__ __forceinline__ bool survives_run(const Ledger& ledger, volatile unsigned* posted,
+                                             int rank, unsigned droppers) {
+  const int own_lane = rank % kWarpSize;
+  if (lane_index() == 0) posted[rank] = droppers;
+  bool alive = lane_index() == own_lane;
+  for (bool unknown = lane_index() < own_lane; any_lane(unknown);) {
+    if (!unknown) continue;
+    const Fates fates = ledger[rank / kWarpSize];
+    droppers = posted[rank - own_lane + lane_index()];
+    alive = (fates.dropped() >> lane_index() & 1) == 0;
+    unknown = droppers == 0 && (fates.settled >> lane_index() & 1) == 0;
+  }
+  return (settle_warp(alive, droppers) >> own_lane & 1) != 0;
+}
+
+// `posted` starts as a zero for each box.
 template <typename T>
-__global__ void __launch_bounds__(kSquareBlock) settle_kernel(Suppression<T> nms, BoxTree<T> tree) {
-  __shared__ int claim;
-  __shared__ bool survivors[kWarpSize];
-  __shared__ unsigned droppers[kWarpSize];
+__global__ void __launch_bounds__(kThreads, tuning::kNmsTreeResidentBlocks)
+    settle_kernel(Suppression<T> nms, BoxTree<T> tree, unsigned* posted) {
   const Ledger& ledger = nms.ranked.ledger;
   while (true) {
-    if (threadIdx.x == 0) claim = ledger.claim(nms.max_output);
-    __syncthreads();
-    const int run = claim;
-    if (run >= ledger.runs()) return;
+    const int rank = from_lane(lane_index() == 0 ? ledger.claim(nms.max_output) : 0, 0);
+    if (rank >= nms.count) return;
 
-    const int first = run * kWarpSize;
-    const Candidate<T> candidate = nms.box_at(first + warp_index());
-    const unsigned within =
-        lanes_where(lane_index() < warp_index() &&
+    const int first = rank - rank % kWarpSize;
+    const Candidate<T> candidate = nms.box_at(rank);
+    const unsigned droppers =
+        lanes_where(first + lane_index() < rank &&
                     candidate.clashes(nms.overlap, nms.box_at(first + lane_index())));
-    const bool survives =
-        first + warp_index() < nms.count && !is_dropped(nms, tree, candidate, first);
-    if (lane_index() == 0) {
-      survivors[warp_index()] = survives;
-      droppers[warp_index()] = within;
-      // Were all to wait for the run's slowest search, crowded scenes would go a run at a time.
-      const unsigned own = 1U << warp_index();
-      if (!survives || within == 0) ledger.publish(run, {survives ? own : 0, own});
-    }
-    __syncthreads();
-
-    if (warp_index() != 0) continue;
-    const unsigned kept = settle_warp(survivors[lane_index()], droppers[lane_index()]);
-    if (lane_index() == 0) ledger.finish(run, kept);
+    const bool kept = !is_dropped(nms, tree, candidate, first) &&
+                      (droppers == 0 || survives_run(ledger, posted, rank, droppers));
+    if (lane_index() == 0) ledger.settle(rank, kept, nms.max_output);
   }
 }
 
@@ -95,9 +110,9 @@ __global__ void __launch_bounds__(kSquareBlock) settle_kernel(Suppression<T> nms
 
 template <typename T>
 void settle_by_tree(const Suppression<T>& nms, Context& context) {
-  const int runs = ceil_div(nms.count, kWarpSize);
-  launch(settle_kernel<T>, context, {lesser(runs, tuning::kNmsTreeBlocks), 1, kSquareBlock}, nms,
-         build_tree(nms.overlap, nms.ranked, nms.count, context));
+  const BoxTree<T> tree = build_tree(nms.overlap, nms.ranked, nms.count, context);
+  launch(settle_kernel<T>, context, {tuning::kNmsTreeBlocks, 1, kThreads}, nms, tree,
+         allocate_zeros<unsigned>(context, nms.count));
   list_kept(nms, context);
 }
 

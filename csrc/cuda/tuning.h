@@ -84,6 +84,7 @@ constexpr int kAlignBackwardResidentBlocks = 3;
 constexpr int kAlignNarrowResidentBlocks = 4;
 constexpr int kPoolBackwardResidentBlocks = 4;
 constexpr int kNmsPairResidentBlocks = 2;
+constexpr int kNmsTreeResidentBlocks = 4;
 
 // NMS and the other ops on boxes.
 
@@ -102,8 +103,9 @@ constexpr int kNmsRegroupFrom = 6144;
 constexpr int kNmsEarlyShare = 16;
 // One box in this many, the best, goes to the subtree that is searched first.
 constexpr int kNmsLeaderShare = 8;
-// Blocks that claim runs of boxes to settle through the tree: enough to fill any GPU.
-constexpr int kNmsTreeBlocks = 512;
+// Blocks whose warps claim boxes to settle through the tree: enough to fill any GPU.
+constexpr int kNmsTreeBlocks = 2048;
+constexpr int kNmsTreeWarps = 8;
 // At most this many blocks list the boxes kept.
 constexpr int kNmsListBlocks = 128;
 
