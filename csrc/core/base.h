@@ -39,6 +39,12 @@ OPS_INLINE constexpr T clamped(T value, Like<T> low, Like<T> high) {
   return lesser(greater(value, low), high);
 }
 
+// Also for vectors.
+template <typename V>
+OPS_INLINE auto is_nan(const V& value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
+
 // For `a >= 0` and `b > 0`.
 template <typename T>
 OPS_INLINE constexpr T ceil_div(T a, Like<T> b) {

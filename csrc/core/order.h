@@ -18,7 +18,7 @@ template <typename Score>
 OPS_INLINE KeyOf<Score> score_key(Score score) {
   using Key = KeyOf<Score>;
   constexpr Key kSign = Key{1} << (8 * sizeof(Key) - 1);
-  if (score != score) return ~Key{1};  // NOLINT(misc-redundant-expression)
+  if (is_nan(score)) return ~Key{1};
   const Key bits = score == 0 ? 0 : bit_cast<Key>(score);
   return (bits & kSign) != 0 ? bits : ~bits & ~kSign;
 }

@@ -8,13 +8,13 @@ namespace detection_ops {
 // Whether `value` replaces `best` as a running maximum. As in max_pool2d, NaN does.
 template <typename V>
 OPS_INLINE auto replaces_maximum(const V& value, const V& best) {
-  return (value > best) | (value != value);  // NOLINT(misc-redundant-expression)
+  return (value > best) | is_nan(value);
 }
 
 // The new running maximum, by the same rule. For scalars, its only branch is seldom taken.
 template <typename V>
 OPS_INLINE V running_maximum(const V& value, const V& best) {
-  return value != value ? value : greater(best, value);  // NOLINT(misc-redundant-expression)
+  return is_nan(value) ? value : greater(best, value);
 }
 
 // One axis of one ROI. Edges are computed in integers: in floating point, 7 * (57 / 7) exceeds 57.

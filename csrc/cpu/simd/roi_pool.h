@@ -17,6 +17,10 @@ OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span col
   using V = typename P::Part;
   V best[P::kParts];
   Indices where[P::kParts];
+  // Each pixel waits for the last one's maximum, which takes one step and not three if NaNs are
+  // kept apart. That needs registers to spare.
+  constexpr bool kNansApart = !kWithArgmax && P::kLanes > 1 && P::kParts <= 4;
+  V last_nan[P::kParts] = {};
   OPS_UNROLL
   for (int p = 0; p < P::kParts; ++p) {
     best[p] = broadcast<V>(static_cast<T>(-HUGE_VAL));
@@ -30,12 +34,14 @@ OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span col
       for (int p = 0; p < P::kParts; ++p) {
         const V value = load<V>(pixel + P::offset(p, map.stride_c));
         if constexpr (kWithArgmax) where[p] = replaces_maximum(value, best[p]) ? here : where[p];
-        best[p] = running_maximum(value, best[p]);
+        if constexpr (kNansApart) last_nan[p] = is_nan(value) ? value : last_nan[p];
+        best[p] = kNansApart ? greater(best[p], value) : running_maximum(value, best[p]);
       }
     }
   }
   OPS_UNROLL
   for (int p = 0; p < P::kParts; ++p) {
+    if constexpr (kNansApart) best[p] = is_nan(last_nan[p]) ? last_nan[p] : best[p];
     store(bin + P::offset(p, bin_stride), best[p]);
     if constexpr (kWithArgmax && P::kLanes == 1) {
       argmax[p] = static_cast<int32_t>(where[p]);
