@@ -126,6 +126,16 @@ def test_a_chain_along_or_against_the_order_of_the_tree(device, direction):
     assert result.tolist() == list(range(0, 100_001, 2))[::direction]
 
 
+@pytest.mark.parametrize("limit", [None, 77])
+@pytest.mark.parametrize("reach", [2, 31, 32, 200])
+def test_a_chain_in_which_each_box_would_drop_the_next_few(device, reach, limit):
+    # On CUDA, boxes hang on others of their run, and on more unsettled ones than a warp has lanes.
+    left = torch.arange(40_001.0, device=device)[:, None] * floats([1, 0, 1, 0], device)
+    boxes = left + floats([0, 0, reach + 1, 1], device)
+    result = ops.nms(boxes, falling_scores(40_001, device), 0, max_output=limit)
+    assert result.tolist() == list(range(0, 40_001, reach + 1))[:limit]
+
+
 @pytest.mark.parametrize(
     ("scale", "origin", "offset"), [(1, 2**40, 0), (1e-7, 139.7, 0), (0, 0, 1)], ids=str
 )
