@@ -233,10 +233,11 @@ class Forward {
   void pool(int k, Span channels, Pixels<const W> map, Worker& worker) const {
     const Block<T> output = {problem_.pooled, k, channels};
     const bool vectors = map.stride_c == 1 && channels.size() >= tuning::kNarrowChannels;
-    if (Block<T>::kUsableInPlace && (output.maps.stride_c == 1 || !vectors)) {
+    const bool in_place = Block<T>::kUsableInPlace && (output.maps.stride_c == 1 || !vectors);
+    if (vectors || !in_place) output.prefetch();
+    if (in_place) {
       return worker.pooler.pool(problem_, k, channels, map, output.template in_place<W>());
     }
-    output.prefetch();
     W* bins = worker.bins.reserve(output.size());
     worker.pooler.pool(problem_, k, channels, map, output.dense(bins));
     output.unpack(bins);
