@@ -50,6 +50,11 @@ struct BoxTable {
   }
 };
 
+// A plane is a (level, image) pair.
+OPS_INLINE int plane_number(int level, int image, int images) {
+  return level * images + image;
+}
+
 struct RoiDecoder {
   double scales[kMaxLevels];
   double least_area[kMaxLevels];  // of a box that is sent to this level or a coarser one
@@ -87,9 +92,10 @@ struct RoiDecoder {
     return {box[0], box[1], box[2], box[3], index, static_cast<uint8_t>(level), RoiStatus::kValid};
   }
 
-  // A plane is a (level, image) pair.
   OPS_INLINE int planes() const { return levels * images; }
-  OPS_INLINE int plane_of(const Roi& roi) const { return roi.level * images + roi.image; }
+  OPS_INLINE int plane_of(const Roi& roi) const {
+    return plane_number(roi.level, roi.image, images);
+  }
 
  private:
   OPS_INLINE static Roi rejected(RoiStatus status) { return {0, 0, 0, 0, 0, 0, status}; }

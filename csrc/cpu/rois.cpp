@@ -41,7 +41,7 @@ std::vector<Roi> decode(const RoiProblem& problem) {
 
 Rois::Rois(const RoiProblem& problem)
     : images_(problem.rois.decoder.images),
-      plane_count_(problem.features.levels * images_),
+      plane_count_(problem.rois.decoder.planes()),
       rois_(decode(problem)),
       planes_(problem.rois.count, plane_count_ + 1, [&](int k) {
         const Roi& roi = rois_[k];

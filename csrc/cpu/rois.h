@@ -14,7 +14,9 @@ class Rois {
   explicit Rois(const RoiProblem& problem);
 
   const Roi& operator[](int k) const { return rois_[k]; }
-  Buckets::Items on_plane(int level, int image) const { return planes_[level * images_ + image]; }
+  Buckets::Items on_plane(int level, int image) const {
+    return planes_[plane_number(level, image, images_)];
+  }
   // Padding, and ROIs with a non-finite coordinate.
   Buckets::Items rejected() const { return planes_[plane_count_]; }
 

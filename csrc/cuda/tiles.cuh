@@ -43,7 +43,7 @@ class TileGrid {
     const Maps& maps = gradients_.maps[level];
     return {maps,
             image,
-            level * maps.count + image,
+            plane_number(level, image, maps.count),
             first_channel,
             {y * kTileSide, lesser((y + 1) * kTileSide, maps.height)},
             {x * kTileSide, lesser((x + 1) * kTileSide, maps.width)}};
