@@ -2,6 +2,7 @@
 #include "cuda/launch.cuh"
 #include "cuda/rois.cuh"
 #include "cuda/schedule.cuh"
+#include "cuda/transpose.cuh"
 #include "cuda/turns.cuh"
 
 namespace detection_ops::cuda {
@@ -79,13 +80,13 @@ __global__ void __launch_bounds__(kThreads, 1)
 // Scratch memory may be as large as the maps and the pooled tensor together, but a transposed copy
 // may take the latter's part. An eighth is left for the other arrays.
 int count_slots(const RoiProblem& problem) {
-  constexpr int kUsualVisits = 4;
   const Maps& pooled = problem.pooled;
-  int64_t pixels = pooled.channels < tuning::kPackedFromChannels ? pooled.count * pooled.area() : 0;
+  int64_t pixels = may_transpose(pooled) ? 0 : pooled.count * pooled.area();
   for (int level = 0; level < problem.features.levels; ++level) {
     pixels += problem.features.maps[level].count * problem.features.maps[level].area();
   }
-  const int64_t load = pooled.count * (pooled.area() + kUsualVisits * tuning::kBinsLikeAVisit);
+  const int64_t load =
+      pooled.count * (pooled.area() + tuning::kUsualVisits * tuning::kBinsLikeAVisit);
   const int64_t wanted = lesser(load / tuning::kLeastTeamLoad, tuning::kMostSlots);
   return static_cast<int>(lesser((pixels - pixels / 8) / kTilePixels, wanted));
 }
@@ -104,8 +105,9 @@ DecodedRois decode_and_order(const RoiProblem& problem, const Grid& grid, Schedu
   DecodedRois rois = {source.count};
   Tally tally = {};
   Arrays arrays;
-  if (ordered || source.count > kRoisPerScan)
+  if (ordered || source.count > kRoisPerScan) {
     arrays.add(rois.plane_ranges, source.decoder.planes());
+  }
   // A block that works alone needs no tally, and clears the ranges itself.
   const bool several = source.count > kThreads || source.tables.size() > RoiBatch::kCapacity;
   if (ordered && several) {

@@ -62,6 +62,8 @@ constexpr int kUnorderedRois = 256;
 constexpr int kUnorderedBins = 1 << 14;
 // A tile's load is counted in bins. An ROI adds this many, besides its own.
 constexpr int kBinsLikeAVisit = 8;
+// The tiles that an ROI is taken to reach, when memory is set aside for the teams.
+constexpr int kUsualVisits = 4;
 // A team takes a tile with one part in this many of all the load, within these limits.
 constexpr int kTeamFromShare = 140;
 constexpr int kLeastTeamLoad = 384;
