@@ -170,7 +170,7 @@ __global__ void __launch_bounds__(kThreads<T>, tuning::kPoolBackwardResidentBloc
 
 template <typename T>
 void gather(const RoiPoolBackward& problem, const Sources& sources, Context& context) {
-  with_schedule<1>(problem, context, [&](const Schedule& schedule, auto rois) {
+  with_schedule<T, 1>(problem, context, [&](const Schedule& schedule, auto rois) {
     launch(pool_backward_kernel<T, decltype(rois)>, context, {schedule.blocks(), 1, kThreads<T>},
            schedule, rois, problem.grid, sources);
   });
