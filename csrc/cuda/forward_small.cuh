@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(tuning::kSmallThreads)
     const char* table = reinterpret_cast<const char*>(patch_of(seat) + 1);
     const auto cell_at = [&](int slot) {
       const int x = pooler.pixel_of(table, patch.columns, slot);
-      return pooler.template down<1>(table, bin.row, [&](bool wanted, int y) {
+      return pooler.template down<1, tuning::kSmallLoads>(table, bin.row, [&](bool wanted, int y) {
         return patch.map.read_if(wanted, patch.map.offset(bin.channel, y, x));
       });
     };

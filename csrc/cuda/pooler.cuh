@@ -17,7 +17,8 @@
 //   Cell<width>                         a column of pixels, folded down one row of bins
 //   columns(roi, width)                 the columns that the ROI reads
 //   pixel_of(table, columns, slot)      where one of them is
-//   down<width>(table, row, read)       gives a cell, from `read(wanted, y)`
+//   down<width, loads>(table, row, read)
+//                                       gives a cell, from `read(wanted, y)`
 //   across<width>(table, columns, bin, cell_at, blank)
 //                                       gives a bin, from `cell_at(slot)`
 //

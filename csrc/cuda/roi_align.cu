@@ -160,9 +160,8 @@ struct Aligner {
                                              : columns.first + slot;
   }
 
-  template <int kWidth, typename Read>
+  template <int kWidth, int kLoads = tuning::kForwardLoads<kWidth>, typename Read>
   __device__ __forceinline__ Cell<kWidth> down(const char* table, int row, const Read& read) const {
-    constexpr int kLoads = kWidth > 1 ? tuning::kForwardVectorLoads : tuning::kForwardSingleLoads;
     const TapRun run = runs_in(table)[row];
     const Tap<W>* taps = taps_in(table) + run.first;
     Cell<kWidth> sum = {};

@@ -64,9 +64,8 @@ struct MaxPooler {
     return columns.first + slot;
   }
 
-  template <int kWidth, typename Read>
+  template <int kWidth, int kLoads = tuning::kForwardLoads<kWidth>, typename Read>
   __device__ __forceinline__ Cell<kWidth> down(const char* table, int row, const Read& read) const {
-    constexpr int kLoads = kWidth > 1 ? tuning::kForwardVectorLoads : tuning::kForwardSingleLoads;
     const Span rows = reinterpret_cast<const Span*>(table)[row];
     Cell<kWidth> cell = {filled<kWidth>(static_cast<W>(-HUGE_VAL)), filled<kWidth>(rows.begin)};
 #pragma unroll 1

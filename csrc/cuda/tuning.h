@@ -73,8 +73,9 @@ constexpr int kLargestTeam = 32;
 constexpr int kMostSlots = 4096;
 
 // Loads that a thread has in flight before it uses the first.
-constexpr int kForwardVectorLoads = 4;
-constexpr int kForwardSingleLoads = 8;
+template <int kWidth>
+constexpr int kForwardLoads = kWidth > 1 ? 4 : 8;
+constexpr int kSmallLoads = 4;
 constexpr int kAlignBackwardLoads = 8;
 
 // Blocks that must fit on a multiprocessor together, which caps a kernel's registers.
