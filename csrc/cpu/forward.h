@@ -234,6 +234,7 @@ class Forward {
     const Block<T> output = {problem_.pooled, k, channels};
     const bool vectors = map.stride_c == 1 && channels.size() >= tuning::kNarrowChannels;
     const bool in_place = Block<T>::kUsableInPlace && (output.maps.stride_c == 1 || !vectors);
+    // Scalar loops in place write too few bytes at a time for this to be worth its calls.
     if (vectors || !in_place) output.prefetch();
     if (in_place) {
       return worker.pooler.pool(problem_, k, channels, map, output.template in_place<W>());

@@ -60,6 +60,8 @@ constexpr int kLineFromUsePercent = 90;
 constexpr int kPlanarRowsFromTaps = 48;
 // It keeps as many lines at once as fit in this many values, which stay in L1.
 constexpr int kLinesTogether = 4096;
+// ROIPool gives NaNs registers of their own if a pack has at most this many vectors.
+constexpr int kNansApartUpToParts = 4;
 
 // Fewer scores than this are sorted by comparison, more by radix.
 constexpr int kRadixSortFrom = 256;

@@ -1,8 +1,8 @@
 // What the backward passes of both ROI ops share.
 //
 // They gather instead of scattering. A block owns a tile of pixels for some channels, finds the
-// ROIs that reach it, adds them up in a fixed order and writes each element once. So there are no
-// atomics on the gradient and no zero-fill, and the bits repeat from run to run.
+// ROIs that reach it, adds them up in a fixed order and writes each element once. So the gradient
+// takes no atomics and need not be cleared first, and the bits repeat from run to run.
 #pragma once
 
 #include "cuda/channels.cuh"

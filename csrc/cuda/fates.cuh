@@ -34,8 +34,8 @@ class Ledger {
     if (rank == 0) words_[runs_] = 0;
   }
 
-  // The number of the next box or run, or one past any if `enough` boxes are kept. Those counted
-  // were all claimed before, so they outrank it.
+  // The number of the next box or run. It is past the last if none is left or `enough` boxes are
+  // kept. Those counted were all claimed before, so they outrank it.
   __device__ __forceinline__ int claim(int enough) const {
     const bool stop = enough < boxes_ && *static_cast<volatile int*>(&counters().kept) >= enough;
     return stop ? INT32_MAX : atomicAdd(&counters().claimed, 1);
@@ -54,7 +54,7 @@ class Ledger {
     atomicAdd(&counters().kept, __popc(kept));
   }
 
-  // The same for one box. It is counted only if a claim could ask.
+  // Publishes the fate of one box. A kept one is counted only if `claim` will ask.
   __device__ __forceinline__ void settle(int rank, bool kept, int enough) const {
     const unsigned bit = 1U << (rank % kWarpSize);
     publish(rank / kWarpSize, {kept ? bit : 0, bit});

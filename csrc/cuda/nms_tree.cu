@@ -1,10 +1,9 @@
 // Greedy NMS through a tree of all the boxes, in one launch.
 //
-// A warp claims a box at a time (see fates.cuh). It finds the boxes of earlier runs that would drop
-// its own, waits for their fates and publishes its own. A box that also hangs on others of its run
-// is worked out together with them, so the longest chain takes two waits per run. No warp waits for
-// its block, as a box that is kept can take five times the mean. The latency of the tree's loads
-// bounds it.
+// A warp claims a box at a time (see fates.cuh), since searches differ widely in length. It finds
+// the boxes of earlier runs that would drop its own, waits for their fates and publishes its own. A
+// box that also hangs on others of its run is worked out together with them, so the longest chain
+// takes two waits per run. Bound by the latency of the tree's loads.
 #include "cuda/box_tree.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/nms.cuh"
@@ -13,9 +12,12 @@ namespace detection_ops::cuda {
 namespace {
 
 constexpr int kThreads = tuning::kNmsTreeWarps * kWarpSize;
+static_assert(tuning::kNmsTreeBlocks * tuning::kNmsTreeWarps < 1 << 16,
+              "each warp claims once past the last box, and counts have only this much room");
 
-// The boxes that would drop a warp's box if they are kept. Each lane can put off one that is not
-// settled. A search that stopped for them would finish only after theirs, and so on down a crowd.
+// The boxes that would drop a warp's box if they are kept. The search goes on past those that are
+// not settled, while there is a lane to hold each. Were it to stop for them, it would finish only
+// after their searches, and so on down a crowd.
 class Threats {
  public:
   static constexpr int kNone = -1;
@@ -70,20 +72,25 @@ __device__ __forceinline__ bool is_dropped(const Suppression<T>& nms, const BoxT
 }
 
 // With the whole warp, for a box that only the lanes `droppers` of its own run could still drop.
-// Such boxes post their droppers, so each can settle the run up to itself once the rest have fates.
+// Such a box posts them, and settles the run up to itself once each lower box has a fate or a post.
+// Either is final and enough by itself, so no fence is needed.
 __device__ __forceinline__ bool survives_run(const Ledger& ledger, volatile unsigned* posted,
                                              int rank, unsigned droppers) {
   const int own_lane = rank % kWarpSize;
   if (lane_index() == 0) posted[rank] = droppers;
-  bool alive = lane_index() == own_lane;
+  // From here on, a lane stands for one box of the run.
+  unsigned its_droppers = lane_index() == own_lane ? droppers : 0;
+  Fates fates = {};
   for (bool unknown = lane_index() < own_lane; any_lane(unknown);) {
-    if (!unknown) continue;
-    const Fates fates = ledger[rank / kWarpSize];
-    droppers = posted[rank - own_lane + lane_index()];
-    alive = (fates.dropped() >> lane_index() & 1) == 0;
-    unknown = droppers == 0 && (fates.settled >> lane_index() & 1) == 0;
+    if (unknown) {
+      fates = ledger[rank / kWarpSize];
+      its_droppers = posted[rank - own_lane + lane_index()];
+      unknown = its_droppers == 0 && !has_lane(fates.settled);
+    }
+    if (any_lane((fates.kept & droppers) != 0)) return false;
   }
-  return (settle_warp(alive, droppers) >> own_lane & 1) != 0;
+  const bool alive = lane_index() <= own_lane && !has_lane(fates.dropped());
+  return (settle_warp(alive, its_droppers) >> own_lane & 1) != 0;
 }
 
 // `posted` starts as a zero for each box.

@@ -19,7 +19,8 @@ OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span col
   Indices where[P::kParts];
   // Each pixel waits for the last one's maximum, which takes one step and not three if NaNs are
   // kept apart. That needs registers to spare.
-  constexpr bool kNansApart = !kWithArgmax && P::kLanes > 1 && P::kParts <= 4;
+  constexpr bool kNansApart =
+      !kWithArgmax && P::kLanes > 1 && P::kParts <= tuning::kNansApartUpToParts;
   V last_nan[P::kParts] = {};
   OPS_UNROLL
   for (int p = 0; p < P::kParts; ++p) {
