@@ -187,9 +187,7 @@ __global__ void __launch_bounds__(kThreads, tuning::kNmsPairResidentBlocks)
   }
   const unsigned kept = settle_run(nms, first, run);
   if (warp_index() != 0 || !has_lane(kept)) return;
-  const int rank = nms.ranked.rows[run * kWarpSize + lane_index()];
-  const unsigned bit = 1U << rank % kWarpSize;
-  by_rank.publish(rank / kWarpSize, {bit, bit});
+  by_rank.settle(nms.ranked.rows[run * kWarpSize + lane_index()], /*kept=*/true, nms.count);
 }
 
 }  // namespace
