@@ -132,20 +132,20 @@ __device__ __forceinline__ void gather_tile(const Schedule& schedule,
   write_tile<T, kWarps>(job.tile, [&](int pixel, int lane) { return sums.at(pixel, lane); });
 }
 
-template <typename T>
-void clear(const Pyramid& gradients, const Context& context) {
-  for (int level = 0; level < gradients.levels; ++level) {
-    const Maps& maps = gradients.maps[level];
-    fill_with_zeros(static_cast<T*>(maps.data), maps.elements(), context);
-  }
+// For a problem with no ROIs.
+inline void clear_gradients(const RoiProblem& problem, const Context& context) {
+  visit_floating(problem.dtype, [&](auto value) {
+    for (int level = 0; level < problem.features.levels; ++level) {
+      const Maps& maps = problem.features.maps[level];
+      fill_with_zeros(static_cast<decltype(value)*>(maps.data), maps.elements(), context);
+    }
+  });
 }
 
-// Unless there are no ROIs, calls `start(schedule, rois)`. That launches a kernel with kWidth
-// channels in a lane.
-template <typename T, int kWidth, typename Problem, typename Start>
+// Calls `start(schedule, rois)`, which launches a kernel with kWidth channels in a lane.
+template <int kWidth, typename Problem, typename Start>
 void with_schedule(const Problem& problem, Context& context, const Start& start) {
   const RoiSource& source = problem.rois;
-  if (source.count == 0) return clear<T>(problem.features, context);
   Schedule schedule(problem, kWarpSize * kWidth);
   if constexpr (kWidth == 1) {
     if (!worth_ordering(problem) && source.tables.size() == 1 &&

@@ -176,7 +176,7 @@ __global__ void __launch_bounds__(kThreads, List::kResidentBlocks)
 
 template <typename T, typename List>
 void gather(const RoiAlignBackward& problem, const Maps& grad, Context& context) {
-  with_schedule<T, List::kWidth>(problem, context, [&](const Schedule& schedule, auto rois) {
+  with_schedule<List::kWidth>(problem, context, [&](const Schedule& schedule, auto rois) {
     launch(align_backward_kernel<T, List, decltype(rois)>, context,
            {schedule.blocks(), 1, kThreads}, schedule, rois, problem.grid, grad,
            window_bits(problem.grid));
@@ -204,6 +204,7 @@ void choose_list(const RoiAlignBackward& problem, Context& context) {
 }  // namespace
 
 void solve(const RoiAlignBackward& problem, Context& context) {
+  if (problem.rois.count == 0) return clear_gradients(problem, context);
   visit_floating(problem.dtype,
                  [&](auto value) { choose_list<decltype(value)>(problem, context); });
 }

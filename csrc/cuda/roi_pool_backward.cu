@@ -170,7 +170,7 @@ __global__ void __launch_bounds__(kThreads<T>, tuning::kPoolBackwardResidentBloc
 
 template <typename T>
 void gather(const RoiPoolBackward& problem, const Sources& sources, Context& context) {
-  with_schedule<T, 1>(problem, context, [&](const Schedule& schedule, auto rois) {
+  with_schedule<1>(problem, context, [&](const Schedule& schedule, auto rois) {
     launch(pool_backward_kernel<T, decltype(rois)>, context, {schedule.blocks(), 1, kThreads<T>},
            schedule, rois, problem.grid, sources);
   });
@@ -179,6 +179,7 @@ void gather(const RoiPoolBackward& problem, const Sources& sources, Context& con
 }  // namespace
 
 void solve(const RoiPoolBackward& problem, Context& context) {
+  if (problem.rois.count == 0) return clear_gradients(problem, context);
   const Maps grad = transpose_pooled(problem, tuning::kPoolTransposeFrom, context);
   const Sources sources = {grad, problem.argmax, Divisor(problem.features.maps[0].width)};
   visit_floating(problem.dtype,
