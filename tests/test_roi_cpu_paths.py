@@ -5,10 +5,12 @@ import math
 import pytest
 import torch
 
+from detection_ops import _C
 from tests.support.checks import assert_same_bits
-from tests.support.inputs import NHWC, each_dtype, each_layout, floats, noise, seeded
-from tests.support.modes import deterministic, threads
+from tests.support.inputs import NHWC, each_dtype, each_layout, floats, noise, random_groups, seeded
+from tests.support.modes import deterministic, simd_path, threads
 from tests.support.operators import ROI_ALIGN, each_align_op, each_roi_op
+from tests.support.registered import registered
 
 
 def scattered_rois(count, shape, tallest):
@@ -78,7 +80,7 @@ def test_lines_that_are_blended_together(op, channels):
     op.check([*maps, rois / op.scales[0]])
 
 
-@each_align_op
+@each_roi_op
 @each_dtype(dtypes=[torch.float32, torch.float64])
 def test_channels_last_gradients_taken_whole_or_by_blocks(op, dtype):
     # One thread takes each map whole. Many share its channels, as they do for NCHW.
@@ -90,6 +92,42 @@ def test_channels_last_gradients_taken_whole_or_by_blocks(op, dtype):
         with threads(count), deterministic():
             results = op.results([*maps, rois], grad.contiguous(memory_format=NHWC))
         assert_same_bits(results, expected)
+
+
+def scattered_in_order(grad, argmax, shape):
+    """Return one map's gradient, with each ROI's bins added in turn to the pixels named."""
+    area = math.prod(shape)
+    pixels = argmax.long().where((argmax >= 0) & (argmax < area), area)
+    sums = grad.new_zeros(grad.shape[1], area + 1)
+    by_bin = [x.transpose(0, 1).flatten(1).split(1, 1) for x in (pixels, grad)]
+    for pixel, value in zip(*by_bin, strict=True):
+        sums.scatter_add_(1, pixel, value)
+    return sums[:, :area].reshape(1, -1, *shape)
+
+
+@each_layout()
+@each_dtype(dtypes=[torch.float32, torch.float64])
+@pytest.mark.parametrize("channels", [8, 32, 77])
+@pytest.mark.parametrize("tallest", [5, 100], ids=["small-bins", "large-bins"])
+@pytest.mark.parametrize("strays", [False, True])
+def test_roi_pool_adds_masked_vectors_or_scalars(strays, tallest, channels, dtype, layout):
+    shape, channels_last = (40, 45), layout == NHWC
+    feature = noise(1, channels, *shape, dtype=dtype).contiguous(memory_format=layout)
+    boxes = [scattered_rois(200, shape, tallest)], False, 1.0
+    pooled, argmax = registered("roi_pool")(feature, 3, 2, channels_last, *boxes, True)
+    grad = noise(*pooled.shape, dtype=dtype).contiguous(memory_format=layout)
+    # These must reach their winners alone, and no other pixel of their bins.
+    grad[::7, ::3, 0, 0], grad[::9, 1::3, 1, 1], grad[::2, :, 2, 0] = math.nan, math.inf, -0.0
+    if strays:  # pixels outside their bins, and outside the map
+        some = argmax[::3, ::5]
+        some.copy_(random_groups(some.numel(), 2200).view_as(some) - 200)
+    expected = scattered_in_order(grad, argmax, shape)
+    backward = registered("roi_pool_backward")
+    for path in _C._simd_paths():
+        for count in (1, 2, 16):
+            with simd_path(path), threads(count):
+                gradient = backward(grad, argmax, 1, *shape, channels_last, *boxes)
+            assert_same_bits(gradient, expected)
 
 
 @each_roi_op

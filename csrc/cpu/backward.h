@@ -9,7 +9,7 @@
 //   spread(problem, k, roi, maps, channels, bins, sums)  adds one ROI's gradient to `sums`. The
 //                                                        channels of `bins` are adjacent
 //   static adds(grid, reach)                             estimates the additions, per channel
-//   static kStreams                                      whether it goes through whole pixels
+//   static streams(grid, reach)                          whether it goes through whole pixels
 #pragma once
 
 #include <algorithm>
@@ -68,8 +68,10 @@ class Backward {
       adds += 1 + Spreader::adds(problem_.grid, reach_of(problem_.grid, rois_[k], maps));
       if (adds > worth_staging + tuning::kRoiThreadsFromWork) break;  // both matters are settled
     }
-    const bool whole = maps.channels > depth && worth_taking_whole(maps, rois);
-    const bool staged = !whole && adds > worth_staging;
+    const bool busy = adds > worth_staging;
+    const bool whole =
+        maps.channels > depth && worth_taking_whole(maps, rois) && (!busy || streams(maps, rois));
+    const bool staged = busy && !whole;
     if (whole) depth = maps.channels;
     work_ += pixel_work(staged ? adds + area : adds, maps.channels);
     if (!staged) clearing_.add(maps.at<T>(image), maps.area() * maps.channels * int64_t{sizeof(T)});
@@ -81,10 +83,18 @@ class Backward {
   // That spares a copy, and reads long runs of memory. It takes all the channels, as threads that
   // added to different channels of the same pixels would fight over their cache lines.
   bool worth_taking_whole(const Maps& maps, Buckets::Items rois) const {
-    if (!Spreader::kStreams || !has_vectors<T>(maps)) return false;
+    if (!has_vectors<T>(maps)) return false;
     const double share =
         static_cast<double>(problem_.rois.count - rois_.rejected().count) / threads_;
     return rois.count <= tuning::kWholeGradientUpToShare * share;
+  }
+
+  // Whether most ROIs go through whole pixels. Scattered additions are quicker in a cached copy.
+  bool streams(const Maps& maps, Buckets::Items rois) const {
+    const auto streaming = std::count_if(rois.begin(), rois.end(), [&](int k) {
+      return Spreader::streams(problem_.grid, reach_of(problem_.grid, rois_[k], maps));
+    });
+    return 2 * streaming >= rois.count;
   }
 
   void run(const Task& task, Worker& worker) const {

@@ -50,6 +50,8 @@ struct AxisSpans {
   int bins;
 };
 
+struct Winners;
+
 // Boxes, laid out for testing one against several at once.
 constexpr int kBlockSize = 16;
 
@@ -84,6 +86,9 @@ struct ComputeKernels {
   // `argmax` has adjacent channels, or null data.
   void (*pool_forward)(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
                        int channels, Pixels<T> bins, Pixels<int32_t> argmax);
+  // Adds to `map`. It, `bins` and the argmax have adjacent channels.
+  void (*pool_backward)(Pixels<const T> bins, Winners winners, AxisSpans rows, AxisSpans columns,
+                        int channels, Pixels<T> map);
   bool (*overlaps_any)(const Overlap<T>& overlap, const Box<T>& box, const BoxBlock<T>* first,
                        const BoxBlock<T>* last);
   Descend<T, BoundsBlock<T>> near_nodes;

@@ -20,8 +20,9 @@ constexpr int kCacheLine = 64;
 // Starts to bring memory into the cache, so that its misses overlap with each other and with work.
 OPS_INLINE void prefetch([[maybe_unused]] const void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef __GNUC__
-  for (int64_t done = 0; done < bytes; done += kCacheLine) {
-    __builtin_prefetch(static_cast<const char*>(data) + done, 0, 2);
+  const auto skew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(data) % kCacheLine);
+  for (int64_t line = -skew; line < bytes; line += kCacheLine) {
+    __builtin_prefetch(static_cast<const char*>(data) + greater(line, 0), 0, 2);
     // Without this, GCC takes the callers for functions with no effect, and drops them.
     asm volatile("");  // NOLINT(portability-no-assembler)
   }

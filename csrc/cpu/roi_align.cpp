@@ -26,6 +26,8 @@ class Aligner {
 
   static double adds(const AlignGrid& grid, const Reach& reach) { return reads(grid, reach); }
 
+  static bool streams(const AlignGrid& /*grid*/, const Reach& /*reach*/) { return kStreams; }
+
   template <typename Problem>
   void prepare(const WithTaps<T, Problem>& problem, int k, const Roi& roi, const Maps& maps) {
     taps_ = problem.taps.find(k, roi, maps, store_);

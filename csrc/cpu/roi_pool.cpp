@@ -1,9 +1,40 @@
 #include "cpu/backward.h"
 #include "cpu/forward.h"
 #include "cpu/solve.h"
+#include "cpu/winners.h"
 
 namespace detection_ops::cpu {
 namespace {
+
+// The pixels of one ROI's bins.
+class BinSpans {
+ public:
+  // Estimates their sum over the bins.
+  static double pixels(const PoolGrid& grid, const Reach& reach) {
+    return static_cast<double>(reach.rows.size() + grid.height) *
+           (reach.columns.size() + grid.width);
+  }
+
+  void list(const PoolGrid& grid, const Roi& roi, const Maps& maps) {
+    rows_ = list(grid.rows(roi, maps.height), grid.height, row_memory_);
+    columns_ = list(grid.columns(roi, maps.width), grid.width, column_memory_);
+  }
+
+  AxisSpans rows() const { return rows_; }
+  AxisSpans columns() const { return columns_; }
+
+ private:
+  static AxisSpans list(const PoolAxis& axis, int bins, Scratch<Span>& memory) {
+    Span* pixels = memory.reserve(bins);
+    for (int bin = 0; bin < bins; ++bin) pixels[bin] = axis.pixels_of(bin);
+    return {pixels, bins};
+  }
+
+  Scratch<Span> row_memory_;
+  Scratch<Span> column_memory_;
+  AxisSpans rows_ = {};
+  AxisSpans columns_ = {};
+};
 
 template <typename T>
 class MaxPooler {
@@ -11,67 +42,67 @@ class MaxPooler {
   static constexpr bool kStreams = false;
 
   static double reads(const PoolGrid& grid, const Reach& reach) {
-    return static_cast<double>(reach.rows.size() + grid.height) *
-           (reach.columns.size() + grid.width);
+    return BinSpans::pixels(grid, reach);
   }
 
   void prepare(const RoiPoolForward& problem, int /*k*/, const Roi& roi, const Maps& maps) {
-    const PoolGrid& grid = problem.grid;
-    rows_ = list_bins(grid.rows(roi, maps.height), grid.height, row_spans_);
-    columns_ = list_bins(grid.columns(roi, maps.width), grid.width, column_spans_);
+    spans_.list(problem.grid, roi, maps);
   }
 
   void pool(const RoiPoolForward& problem, int k, Span channels, Pixels<const T> map,
             Pixels<T> bins) {
     const Block<int32_t> argmax = {problem.argmax, k, channels};
-    kernels_.pool_forward(map, problem.features.maps[0].width, rows_, columns_, channels.size(),
-                          bins,
+    kernels_.pool_forward(map, problem.features.maps[0].width, spans_.rows(), spans_.columns(),
+                          channels.size(), bins,
                           problem.argmax.data ? argmax.in_place<int32_t>() : Pixels<int32_t>{});
   }
 
  private:
-  static AxisSpans list_bins(const PoolAxis& axis, int bins, Scratch<Span>& memory) {
-    Span* pixels = memory.reserve(bins);
-    for (int bin = 0; bin < bins; ++bin) pixels[bin] = axis.pixels_of(bin);
-    return {pixels, bins};
-  }
-
   const ComputeKernels<T>& kernels_ = kernels();
-  Scratch<Span> row_spans_;
-  Scratch<Span> column_spans_;
-  AxisSpans rows_ = {};
-  AxisSpans columns_ = {};
+  BinSpans spans_;
 };
 
-// Each channel's gradient goes to a different pixel, so there is nothing to vectorise.
+// Each channel's gradient goes to a different pixel. Small bins take masked vectors at all their
+// pixels, and larger ones a scalar at each winner. Both give the same bits.
 template <typename T>
 class MaxSpreader {
  public:
-  static constexpr bool kStreams = false;
-
   static double adds(const PoolGrid& grid, const Reach& /*reach*/) {
     return static_cast<double>(grid.height) * grid.width;
   }
 
-  void spread(const RoiPoolBackward& problem, int k, const Roi& /*roi*/, const Maps& maps,
+  static bool streams(const PoolGrid& grid, const Reach& reach) {
+    return BinSpans::pixels(grid, reach) <= tuning::kMaskedUpToPixels * adds(grid, reach);
+  }
+
+  void spread(const RoiPoolBackward& problem, int k, const Roi& roi, const Maps& maps,
               Span channels, Pixels<const T> bins, Pixels<T> sums) {
-    const Maps argmax = problem.argmax;
-    const auto area = static_cast<uint32_t>(maps.area());
+    const PoolGrid grid = problem.grid;
+    const Winners winners = winners_of(problem.argmax, k, channels, maps);
     const int depth = channels.size();
-    const int next = lesser(k + 1, argmax.count - 1);
-    for (int i = 0; i < argmax.height; ++i) {
-      for (int j = 0; j < argmax.width; ++j) {
-        const int32_t* winners = argmax.at<int32_t>(k, channels.begin, i, j);
-        // The winners lie a cache line here and there. The next ROI is usually on this map too.
-        prefetch(argmax.at<int32_t>(next, channels.begin, i, j), depth * int64_t{sizeof(int32_t)});
-        const T* bin = bins.at(i, j);
-        for (int c = 0; c < depth; ++c) {
-          const auto pixel = static_cast<uint32_t>(winners[c * argmax.stride_c]);
-          if (pixel < area) sums.data[pixel * sums.stride_x + c * sums.stride_c] += bin[c];
-        }
+    const int64_t stride = winners.argmax.stride_c;
+    const bool vectors = depth >= tuning::kNarrowChannels && stride == 1 && sums.stride_c == 1;
+    if (vectors && streams(grid, reach_of(grid, roi, maps))) {
+      spans_.list(grid, roi, maps);
+      return kernels_.pool_backward(bins, winners, spans_.rows(), spans_.columns(), depth, sums);
+    }
+    for (int i = 0; i < grid.height; ++i) {
+      for (int j = 0; j < grid.width; ++j) {
+        winners.scatter(bins.at(i, j), winners.of_bin(i, j, depth), stride, depth, sums);
       }
     }
   }
+
+ private:
+  // The next ROI is usually on this map too. With all its channels, the CPU fetches it unasked.
+  static Winners winners_of(const Maps& argmax, int k, Span channels, const Maps& maps) {
+    const bool fetches = k + 1 < argmax.count && channels.size() < argmax.channels;
+    return {Block<int32_t>{argmax, k, channels}.in_place<const int32_t>(),
+            fetches ? argmax.stride_n : 0, maps.width, static_cast<uint32_t>(maps.area())};
+  }
+
+  const ComputeKernels<T>& kernels_ = kernels();
+  BinSpans spans_;
 };
 
 }  // namespace

@@ -3,16 +3,20 @@
 
 #include "core/pool_grid.h"
 #include "cpu/simd/vector.h"
+#include "cpu/winners.h"
 
 namespace detection_ops::cpu {
 namespace {
+
+// Indices are as wide as the values, so that one comparison selects both.
+template <typename T>
+using IndexBeside = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
 
 // The maxima of one pack of channels over a bin that is not empty.
 template <typename P, bool kWithArgmax, typename T>
 OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span columns, T* bin,
                          int64_t bin_stride, int32_t* argmax) {
-  // Indices are as wide as the values, so that one comparison selects both.
-  using Index = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
+  using Index = IndexBeside<T>;
   using Indices = Vector<Index, P::kLanes>;
   using V = typename P::Part;
   V best[P::kParts];
@@ -86,6 +90,67 @@ void pool_forward(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans 
     pool_bins<false>(map, map_width, rows, columns, depth, adjacent, bins, argmax);
   };
   with_known_depth(channels, map.stride_c == 1 && bins.stride_c == 1, pool);
+}
+
+// Adds one pack of a bin's gradient to every pixel of the bin, masked to the channels that it won.
+// The others add zero, which changes no bit of a sum that began as +0.
+template <typename P, typename T>
+OPS_INLINE void unpool_bin(const T* bin, const int32_t* argmax, Winners winners, Span rows,
+                           Span columns, Pixels<T> map) {
+  using Index = IndexBeside<T>;
+  using Indices = Vector<Index, P::kLanes>;
+  using V = typename P::Part;
+  V values[P::kParts];
+  Indices where[P::kParts];
+  OPS_UNROLL
+  for (int p = 0; p < P::kParts; ++p) {
+    values[p] = load<V>(bin + p * P::kLanes);
+    where[p] = converted<Indices>(load<Vector<int32_t, P::kLanes>>(argmax + p * P::kLanes));
+  }
+  for (int y = rows.begin; y < rows.end; ++y) {
+    for (int x = columns.begin; x < columns.end; ++x) {
+      T* pixel = map.at(y, x);
+      const auto here = broadcast<Indices>(Index{y * winners.map_width + x});
+      OPS_UNROLL
+      for (int p = 0; p < P::kParts; ++p) {
+        const auto won = where[p] == here;
+        T* sums = pixel + p * P::kLanes;
+        store(sums, load<V>(sums) + (won ? values[p] : V{}));
+        where[p] |= won;  // all ones, which is kNoPixel
+      }
+    }
+  }
+  // Only an argmax from elsewhere names pixels outside the bin.
+  Indices together = where[0];
+  OPS_UNROLL
+  for (int p = 1; p < P::kParts; ++p) together &= where[p];
+  if (!any_lane(together != kNoPixel)) return;
+  Index strays[P::kParts * P::kLanes];
+  OPS_UNROLL
+  for (int p = 0; p < P::kParts; ++p) store(strays + p * P::kLanes, where[p]);
+  winners.scatter(bin, strays, 1, P::kParts * P::kLanes, map);
+}
+
+template <typename T>
+void pool_backward(Pixels<const T> bins, Winners winners, AxisSpans rows, AxisSpans columns,
+                   int channels, Pixels<T> map) {
+  with_known_depth(channels, true, [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
+    for (int i = 0; i < rows.bins; ++i) {
+      for (int j = 0; j < columns.bins; ++j) {
+        const T* bin = bins.at(i, j);
+        const int32_t* argmax = winners.of_bin(i, j, depth);
+        for_each_pack<T>(depth, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
+          using P = decltype(pack);
+          if constexpr (P::kLanes < tuning::kMaskedFromLanes) {
+            winners.scatter(bin + c, argmax + c, 1, P::kParts * P::kLanes, map.from_channel(c));
+          } else {
+            unpool_bin<P>(bin + c, argmax + c, winners, rows.pixels[i], columns.pixels[j],
+                          map.from_channel(c));
+          }
+        });
+      }
+    }
+  });
 }
 
 }  // namespace

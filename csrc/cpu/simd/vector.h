@@ -95,6 +95,16 @@ OPS_INLINE V shuffled(const V& a, const V& b) {
 }
 #endif
 
+// Each lane, as the type of To's lanes.
+template <typename To, typename From>
+OPS_INLINE To converted(const From& vector) {
+#if OPS_VECTOR_BYTES > 0
+  return __builtin_convertvector(vector, To);
+#else
+  return vector;
+#endif
+}
+
 // Whether any lane of a comparison's result is set.
 template <typename Mask>
 OPS_INLINE bool any_lane(const Mask& mask) {
