@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 
-from detection_ops import _C
+from detection_ops import _C, roi_pool
 from tests.support.checks import assert_same_bits
 from tests.support.inputs import NHWC, each_dtype, each_layout, floats, noise, random_groups, seeded
-from tests.support.modes import deterministic, simd_path, threads
+from tests.support.modes import deterministic, flushing_denormals, simd_path, threads
 from tests.support.operators import ROI_ALIGN, each_align_op, each_roi_op
 from tests.support.registered import registered
 
@@ -128,6 +128,21 @@ def test_roi_pool_adds_masked_vectors_or_scalars(strays, tallest, channels, dtyp
             with simd_path(path), threads(count):
                 gradient = backward(grad, argmax, 1, *shape, channels_last, *boxes)
             assert_same_bits(gradient, expected)
+
+
+@each_layout()
+def test_roi_pool_keeps_a_negative_zero_at_pixels_that_lose(layout):
+    # The first two ROIs' sum is flushed to -0.0. The third covers that pixel, but does not take it.
+    feature = torch.tensor([0.0, 1.0]).repeat(1, 8, 20, 10).contiguous(memory_format=layout)
+    rois = torch.tensor([[0.0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 1, 0]])
+    values = torch.tensor([2e-38, -2.5e-38, 1])
+    pooled = roi_pool(feature.requires_grad_(), rois, 1)
+    with threads(1), flushing_denormals():
+        (gradient,) = torch.autograd.grad(
+            pooled, feature, values.view(3, 1, 1, 1).expand_as(pooled)
+        )
+        expected = (values[0] + values[1]).expand(8)
+    assert_same_bits(gradient[0, :, 0, 0], expected)
 
 
 @each_roi_op

@@ -3,13 +3,14 @@
 // A task owns a block of channels of one map. It adds the map's ROIs, in their given order, to a
 // dense copy that it then writes out once. A map that gets too little to be worth a copy is cleared
 // and added to in place. So is a channels-last map, in one task, if there are maps enough for all
-// the threads. No two tasks share a sum, so the bits do not depend on the thread count.
+// the threads and most ROIs add densely. No two tasks share a sum, so the bits do not depend on the
+// thread count.
 //
 // A `Spreader` is the op's own part, with one instance per thread:
 //   spread(problem, k, roi, maps, channels, bins, sums)  adds one ROI's gradient to `sums`. The
 //                                                        channels of `bins` are adjacent
 //   static adds(grid, reach)                             estimates the additions, per channel
-//   static streams(grid, reach)                          whether it goes through whole pixels
+//   static adds_densely(grid, reach)                     whether they fill the cache lines in reach
 #pragma once
 
 #include <algorithm>
@@ -69,8 +70,8 @@ class Backward {
       if (adds > worth_staging + tuning::kRoiThreadsFromWork) break;  // both matters are settled
     }
     const bool busy = adds > worth_staging;
-    const bool whole =
-        maps.channels > depth && worth_taking_whole(maps, rois) && (!busy || streams(maps, rois));
+    const bool whole = maps.channels > depth && worth_taking_whole(maps, rois) &&
+                       (!busy || mostly_dense(maps, rois));
     const bool staged = busy && !whole;
     if (whole) depth = maps.channels;
     work_ += pixel_work(staged ? adds + area : adds, maps.channels);
@@ -89,12 +90,12 @@ class Backward {
     return rois.count <= tuning::kWholeGradientUpToShare * share;
   }
 
-  // Whether most ROIs go through whole pixels. Scattered additions are quicker in a cached copy.
-  bool streams(const Maps& maps, Buckets::Items rois) const {
-    const auto streaming = std::count_if(rois.begin(), rois.end(), [&](int k) {
-      return Spreader::streams(problem_.grid, reach_of(problem_.grid, rois_[k], maps));
+  // Sparse additions are quicker in a cached copy.
+  bool mostly_dense(const Maps& maps, Buckets::Items rois) const {
+    const auto dense = std::count_if(rois.begin(), rois.end(), [&](int k) {
+      return Spreader::adds_densely(problem_.grid, reach_of(problem_.grid, rois_[k], maps));
     });
-    return 2 * streaming >= rois.count;
+    return 2 * dense >= rois.count;
   }
 
   void run(const Task& task, Worker& worker) const {

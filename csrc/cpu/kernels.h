@@ -50,7 +50,13 @@ struct AxisSpans {
   int bins;
 };
 
-struct Winners;
+// One ROI's argmax, as ROIPool's backward pass reads it.
+struct Winners {
+  Pixels<const int32_t> argmax;
+  int64_t to_next_roi;  // in elements, or 0 if that ROI is not worth fetching ahead
+  int map_width;
+  uint32_t map_area;
+};
 
 // Boxes, laid out for testing one against several at once.
 constexpr int kBlockSize = 16;
@@ -86,9 +92,12 @@ struct ComputeKernels {
   // `argmax` has adjacent channels, or null data.
   void (*pool_forward)(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
                        int channels, Pixels<T> bins, Pixels<int32_t> argmax);
-  // Adds to `map`. It, `bins` and the argmax have adjacent channels.
-  void (*pool_backward)(Pixels<const T> bins, Winners winners, AxisSpans rows, AxisSpans columns,
-                        int channels, Pixels<T> map);
+  // Adds to `map`, whose rows abut. `bins` has adjacent channels.
+  void (*unpool_scalars)(Pixels<const T> bins, Winners winners, int height, int width, int channels,
+                         Pixels<T> map);
+  // Likewise, if `map` and the argmax have adjacent channels too. Null if vectors are too short.
+  void (*unpool_vectors)(Pixels<const T> bins, Winners winners, AxisSpans rows, AxisSpans columns,
+                         int channels, Pixels<T> map);
   bool (*overlaps_any)(const Overlap<T>& overlap, const Box<T>& box, const BoxBlock<T>* first,
                        const BoxBlock<T>* last);
   Descend<T, BoundsBlock<T>> near_nodes;

@@ -26,7 +26,7 @@ class Aligner {
 
   static double adds(const AlignGrid& grid, const Reach& reach) { return reads(grid, reach); }
 
-  static bool streams(const AlignGrid& /*grid*/, const Reach& /*reach*/) { return kStreams; }
+  static bool adds_densely(const AlignGrid& /*grid*/, const Reach& /*reach*/) { return true; }
 
   template <typename Problem>
   void prepare(const WithTaps<T, Problem>& problem, int k, const Roi& roi, const Maps& maps) {

@@ -1,7 +1,6 @@
 #include "cpu/backward.h"
 #include "cpu/forward.h"
 #include "cpu/solve.h"
-#include "cpu/winners.h"
 
 namespace detection_ops::cpu {
 namespace {
@@ -71,8 +70,8 @@ class MaxSpreader {
     return static_cast<double>(grid.height) * grid.width;
   }
 
-  static bool streams(const PoolGrid& grid, const Reach& reach) {
-    return BinSpans::pixels(grid, reach) <= tuning::kMaskedUpToPixels * adds(grid, reach);
+  static bool adds_densely(const PoolGrid& grid, const Reach& reach) {
+    return BinSpans::pixels(grid, reach) <= tuning::kDenseBinUpToPixels * adds(grid, reach);
   }
 
   void spread(const RoiPoolBackward& problem, int k, const Roi& roi, const Maps& maps,
@@ -80,16 +79,13 @@ class MaxSpreader {
     const PoolGrid grid = problem.grid;
     const Winners winners = winners_of(problem.argmax, k, channels, maps);
     const int depth = channels.size();
-    const int64_t stride = winners.argmax.stride_c;
-    const bool vectors = depth >= tuning::kNarrowChannels && stride == 1 && sums.stride_c == 1;
-    if (vectors && streams(grid, reach_of(grid, roi, maps))) {
+    const bool vectors = kernels_.unpool_vectors != nullptr && depth >= tuning::kNarrowChannels &&
+                         winners.argmax.stride_c == 1 && sums.stride_c == 1;
+    if (vectors && adds_densely(grid, reach_of(grid, roi, maps))) {
       spans_.list(grid, roi, maps);
-      return kernels_.pool_backward(bins, winners, spans_.rows(), spans_.columns(), depth, sums);
-    }
-    for (int i = 0; i < grid.height; ++i) {
-      for (int j = 0; j < grid.width; ++j) {
-        winners.scatter(bins.at(i, j), winners.of_bin(i, j, depth), stride, depth, sums);
-      }
+      kernels_.unpool_vectors(bins, winners, spans_.rows(), spans_.columns(), depth, sums);
+    } else {
+      kernels_.unpool_scalars(bins, winners, grid.height, grid.width, depth, sums);
     }
   }
 

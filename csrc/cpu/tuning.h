@@ -62,10 +62,10 @@ constexpr int kPlanarRowsFromTaps = 48;
 constexpr int kLinesTogether = 4096;
 // ROIPool gives NaNs registers of their own if a pack has at most this many vectors.
 constexpr int kNansApartUpToParts = 4;
-// Its backward pass adds masked vectors if bins have about this many pixels or fewer, and vectors
-// have at least this many lanes.
-constexpr int kMaskedUpToPixels = 16;
-constexpr int kMaskedFromLanes = 4;
+// In its backward pass, the channels of a bin fill about this many pixels densely. Such a bin takes
+// masked vectors, if they have at least this many lanes.
+constexpr int kDenseBinUpToPixels = 16;
+constexpr int kMaskedFromLanes = 8;
 
 // Fewer scores than this are sorted by comparison, more by radix.
 constexpr int kRadixSortFrom = 256;

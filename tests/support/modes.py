@@ -31,6 +31,11 @@ def deterministic():
     return changed(read, torch.use_deterministic_algorithms, True)
 
 
+def flushing_denormals():
+    """Holds for the calling thread alone."""
+    return changed(lambda: False, torch.set_flush_denormal, True)
+
+
 def on_gpu_wait(action):
     """`action` is "warn" or "error"."""
     return changed(torch.cuda.get_sync_debug_mode, torch.cuda.set_sync_debug_mode, action)

@@ -10,10 +10,16 @@ namespace detection_ops::cpu {
 namespace {
 
 template <typename T>
-constexpr ComputeKernels<T> kCompute = {
-    align_forward<T>,        align_backward<T>, pool_forward<T>,
-    pool_backward<T>,        overlaps_any<T>,   descend<T, BoundsBlock<T>>,
-    descend<T, BoxBlock<T>>, iou_row<T>,        find_above<T>};
+constexpr ComputeKernels<T> kCompute = {align_forward<T>,
+                                        align_backward<T>,
+                                        pool_forward<T>,
+                                        unpool_scalars<T>,
+                                        kMasksPay<T> ? unpool_vectors<T> : nullptr,
+                                        overlaps_any<T>,
+                                        descend<T, BoundsBlock<T>>,
+                                        descend<T, BoxBlock<T>>,
+                                        iou_row<T>,
+                                        find_above<T>};
 
 template <typename T>
 constexpr CopyKernels<T> kCopy = {pack<T>, unpack<T>};

@@ -2,21 +2,21 @@
 #pragma once
 
 #include "core/pool_grid.h"
+#include "cpu/memory.h"
 #include "cpu/simd/vector.h"
-#include "cpu/winners.h"
 
 namespace detection_ops::cpu {
 namespace {
 
 // Indices are as wide as the values, so that one comparison selects both.
 template <typename T>
-using IndexBeside = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
+using IndexAsWideAs = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
 
 // The maxima of one pack of channels over a bin that is not empty.
 template <typename P, bool kWithArgmax, typename T>
 OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span columns, T* bin,
                          int64_t bin_stride, int32_t* argmax) {
-  using Index = IndexBeside<T>;
+  using Index = IndexAsWideAs<T>;
   using Indices = Vector<Index, P::kLanes>;
   using V = typename P::Part;
   V best[P::kParts];
@@ -92,12 +92,42 @@ void pool_forward(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans 
   with_known_depth(channels, map.stride_c == 1 && bins.stride_c == 1, pool);
 }
 
+// Returns a bin's winners, and prefetches the next ROI's, since a block's lie a cache line here and
+// there. Asking for all its bins at once would stall.
+OPS_INLINE const int32_t* fetch(const Winners& winners, int i, int j, int channels) {
+  const int32_t* pixels = winners.argmax.at(i, j);
+  if (winners.to_next_roi != 0) {
+    prefetch(pixels + winners.to_next_roi, channels * int64_t{sizeof(int32_t)});
+  }
+  return pixels;
+}
+
+// Adds each channel of `bin` to its pixel, if there is one.
+template <typename T, typename Index>
+OPS_INLINE void scatter(const T* bin, const Index* pixels, int64_t stride, int channels,
+                        uint32_t map_area, Pixels<T> map) {
+  for (int c = 0; c < channels; ++c) {
+    const auto pixel = static_cast<uint32_t>(pixels[c * stride]);
+    if (pixel < map_area) map.data[pixel * map.stride_x + c * map.stride_c] += bin[c];
+  }
+}
+
+template <typename T>
+void unpool_scalars(Pixels<const T> bins, Winners winners, int height, int width, int channels,
+                    Pixels<T> map) {
+  for (int i = 0; i < height; ++i) {
+    for (int j = 0; j < width; ++j) {
+      scatter(bins.at(i, j), fetch(winners, i, j, channels), winners.argmax.stride_c, channels,
+              winners.map_area, map);
+    }
+  }
+}
+
 // Adds one pack of a bin's gradient to every pixel of the bin, masked to the channels that it won.
-// The others add zero, which changes no bit of a sum that began as +0.
 template <typename P, typename T>
 OPS_INLINE void unpool_bin(const T* bin, const int32_t* argmax, Winners winners, Span rows,
                            Span columns, Pixels<T> map) {
-  using Index = IndexBeside<T>;
+  using Index = IndexAsWideAs<T>;
   using Indices = Vector<Index, P::kLanes>;
   using V = typename P::Part;
   V values[P::kParts];
@@ -115,12 +145,13 @@ OPS_INLINE void unpool_bin(const T* bin, const int32_t* argmax, Winners winners,
       for (int p = 0; p < P::kParts; ++p) {
         const auto won = where[p] == here;
         T* sums = pixel + p * P::kLanes;
-        store(sums, load<V>(sums) + (won ? values[p] : V{}));
+        const V sum = load<V>(sums);
+        store(sums, won ? sum + values[p] : sum);
         where[p] |= won;  // all ones, which is kNoPixel
       }
     }
   }
-  // Only an argmax from elsewhere names pixels outside the bin.
+  // Every winner has now been met, unless the argmax is not from this ROI's forward pass.
   Indices together = where[0];
   OPS_UNROLL
   for (int p = 1; p < P::kParts; ++p) together &= where[p];
@@ -128,21 +159,24 @@ OPS_INLINE void unpool_bin(const T* bin, const int32_t* argmax, Winners winners,
   Index strays[P::kParts * P::kLanes];
   OPS_UNROLL
   for (int p = 0; p < P::kParts; ++p) store(strays + p * P::kLanes, where[p]);
-  winners.scatter(bin, strays, 1, P::kParts * P::kLanes, map);
+  scatter(bin, strays, 1, P::kParts * P::kLanes, winners.map_area, map);
 }
 
 template <typename T>
-void pool_backward(Pixels<const T> bins, Winners winners, AxisSpans rows, AxisSpans columns,
-                   int channels, Pixels<T> map) {
+constexpr bool kMasksPay = Pack<T, tuning::kNarrowChannels>::kLanes >= tuning::kMaskedFromLanes;
+
+template <typename T>
+void unpool_vectors(Pixels<const T> bins, Winners winners, AxisSpans rows, AxisSpans columns,
+                    int channels, Pixels<T> map) {
   with_known_depth(channels, true, [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
     for (int i = 0; i < rows.bins; ++i) {
       for (int j = 0; j < columns.bins; ++j) {
         const T* bin = bins.at(i, j);
-        const int32_t* argmax = winners.of_bin(i, j, depth);
+        const int32_t* argmax = fetch(winners, i, j, depth);
         for_each_pack<T>(depth, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
           using P = decltype(pack);
-          if constexpr (P::kLanes < tuning::kMaskedFromLanes) {
-            winners.scatter(bin + c, argmax + c, 1, P::kParts * P::kLanes, map.from_channel(c));
+          if constexpr (P::kLanes == 1) {
+            scatter(bin + c, argmax + c, 1, P::kParts, winners.map_area, map.from_channel(c));
           } else {
             unpool_bin<P>(bin + c, argmax + c, winners, rows.pixels[i], columns.pixels[j],
                           map.from_channel(c));

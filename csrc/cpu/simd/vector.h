@@ -96,14 +96,15 @@ OPS_INLINE V shuffled(const V& a, const V& b) {
 #endif
 
 // Each lane, as the type of To's lanes.
+#if OPS_VECTOR_BYTES == 0
+template <typename To, typename From>
+To converted(const From& vector) = delete;
+#else
 template <typename To, typename From>
 OPS_INLINE To converted(const From& vector) {
-#if OPS_VECTOR_BYTES > 0
   return __builtin_convertvector(vector, To);
-#else
-  return vector;
-#endif
 }
+#endif
 
 // Whether any lane of a comparison's result is set.
 template <typename Mask>
