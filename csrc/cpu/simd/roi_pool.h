@@ -51,9 +51,7 @@ OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span col
     if constexpr (kWithArgmax && P::kLanes == 1) {
       argmax[p] = static_cast<int32_t>(where[p]);
     } else if constexpr (kWithArgmax) {
-      for (int lane = 0; lane < P::kLanes; ++lane) {
-        argmax[p * P::kLanes + lane] = static_cast<int32_t>(where[p][lane]);
-      }
+      store(argmax + p * P::kLanes, converted<Vector<int32_t, P::kLanes>>(where[p]));
     }
   }
 }
