@@ -1,7 +1,7 @@
 """`multiclass_nms`: its rules, its options, and each size at which a kernel changes method.
 
 CUDA settles at most 1,024 candidates at a time, from a shortlist of at most 32,768. The CPU sorts
-about 1,024, then twice as many each time, and reads scores in packs of 8 and runs of 2,048.
+about 1,024, then twice as many each time, and reads scores in runs of 2,048.
 """
 
 import io

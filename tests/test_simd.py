@@ -12,7 +12,14 @@ import torch
 
 import detection_ops as ops
 from tests.support.checks import assert_same_bits
-from tests.support.inputs import clustered_boxes, each_dtype, each_layout, floats
+from tests.support.inputs import (
+    clustered_boxes,
+    disjoint_boxes,
+    each_dtype,
+    each_layout,
+    floats,
+    seeded,
+)
 from tests.support.modes import simd_path
 from tests.support.operators import (
     BOX_IOU,
@@ -105,6 +112,22 @@ def test_nms_through_a_tree(metric, dtype):
 def test_multiclass_nms(dtype):
     op = MULTICLASS_NMS.but(score_threshold=0.8)
     assert_paths_agree(op, op.inputs("cpu", dtype, count=901))
+
+
+@each_dtype(dtypes=[torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("cut", [-1.0, 0.5, 0.96875])
+@pytest.mark.parametrize("count", [15, 17, 513, 2048, 4203])
+def test_every_score_above_the_cut_is_found_and_ranked(count, cut, dtype):
+    # Coarse scores tie with each other and with the cut. No box drops another.
+    scores = (torch.randint(65, (count,), generator=seeded(count)) / 64).to(dtype)
+    scores[3::101] = math.nan
+    order = scores.sort(descending=True, stable=True).indices
+    expected = order[scores[order] > cut].tolist()
+    op = MULTICLASS_NMS.but(score_threshold=cut, max_detections=count)
+    for path in PATHS:
+        with simd_path(path):
+            found = op(disjoint_boxes(count)[None], scores[None, :, None])
+        assert found.indices[0, : found.counts[0]].tolist() == expected
 
 
 @each_dtype(dtypes=[torch.float32, torch.float64])

@@ -103,9 +103,10 @@ struct ComputeKernels {
   Descend<T, BoundsBlock<T>> near_nodes;
   Descend<T, BoxBlock<T>> overlapped_boxes;  // exact
   void (*iou_row)(const Box<T>& box, const BoxBlock<T>* columns, int count, T* row);
-  // Lists the places of the values above `threshold`, and returns how many. `count` is at most
-  // tuning::kScoreRun, and `places` has room for that many.
-  int (*find_above)(const T* values, int count, T threshold, int* places);
+  // Lists the places of the values above `threshold`, in any order, and returns how many. `count`
+  // is at most tuning::kScoreRun, and `places` has room for that many. It prefetches as many values
+  // at `next`.
+  int (*find_above)(const T* values, int count, T threshold, const T* next, int* places);
 };
 
 // Between a tensor of T, with any strides, and dense [positions, channels] values to compute on.

@@ -18,15 +18,19 @@ void touch_huge_pages(void* data, int64_t bytes);
 constexpr int kCacheLine = 64;
 
 // Starts to bring memory into the cache, so that its misses overlap with each other and with work.
-OPS_INLINE void prefetch([[maybe_unused]] const void* data, [[maybe_unused]] int64_t bytes) {
+OPS_INLINE void prefetch_line([[maybe_unused]] const void* data) {
 #ifdef __GNUC__
+  __builtin_prefetch(data, 0, 2);
+  // Without this, GCC takes the callers for functions with no effect, and drops them.
+  asm volatile("");  // NOLINT(portability-no-assembler)
+#endif
+}
+
+OPS_INLINE void prefetch(const void* data, int64_t bytes) {
   const auto skew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(data) % kCacheLine);
   for (int64_t line = -skew; line < bytes; line += kCacheLine) {
-    __builtin_prefetch(static_cast<const char*>(data) + greater(line, 0), 0, 2);
-    // Without this, GCC takes the callers for functions with no effect, and drops them.
-    asm volatile("");  // NOLINT(portability-no-assembler)
+    prefetch_line(static_cast<const char*>(data) + greater(line, 0));
   }
-#endif
 }
 
 // Uninitialised memory, aligned to a cache line, that grows on demand.

@@ -19,6 +19,7 @@ void scan_line(const MulticlassNms& problem, const S* line, int64_t stride, int 
   using W = Wide<S>;
   const CopyKernels<S>& copies = kernels();
   const ComputeKernels<W>& compute = kernels();
+  const auto threshold = static_cast<W>(problem.score_threshold);
   W copy[tuning::kScoreRun];
   int places[tuning::kScoreRun];
   for (int first = 0; first < count; first += tuning::kScoreRun) {
@@ -26,13 +27,13 @@ void scan_line(const MulticlassNms& problem, const S* line, int64_t stride, int 
     const W* scores = copy;
     if constexpr (std::is_same_v<S, W>) scores = stride == 1 ? line + first : copy;
     if (scores == copy) copies.pack({line + first * stride, stride, 1}, length, 1, copy);
-    const int found =
-        compute.find_above(scores, length, static_cast<W>(problem.score_threshold), places);
+    const W* next = scores == copy ? copy : scores + lesser(length, count - first - length);
+    const int found = compute.find_above(scores, length, threshold, next, places);
     for (int i = 0; i < found; ++i) visit(first + places[i], scores[places[i]]);
   }
 }
 
-// Calls `visit(standing)` for the scores of an image that pass, in the order of memory.
+// Calls `visit(standing)` for the scores of an image that pass, a line of memory at a time.
 template <typename S, typename Visit>
 void scan_image(const MulticlassNms& problem, int image, const Visit& visit) {
   const Array& scores = problem.scores;
