@@ -131,13 +131,14 @@ def test_roi_pool_adds_masked_vectors_or_scalars(strays, tallest, channels, dtyp
 
 
 @each_layout()
-def test_roi_pool_keeps_a_negative_zero_at_pixels_that_lose(layout):
+@pytest.mark.parametrize("path", _C._simd_paths())
+def test_roi_pool_keeps_a_negative_zero_at_pixels_that_lose(path, layout):
     # The first two ROIs' sum is flushed to -0.0. The third covers that pixel, but does not take it.
     feature = torch.tensor([0.0, 1.0]).repeat(1, 8, 20, 10).contiguous(memory_format=layout)
     rois = torch.tensor([[0.0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 1, 0]])
     values = torch.tensor([2e-38, -2.5e-38, 1])
     pooled = roi_pool(feature.requires_grad_(), rois, 1)
-    with threads(1), flushing_denormals():
+    with simd_path(path), threads(1), flushing_denormals():
         (gradient,) = torch.autograd.grad(
             pooled, feature, values.view(3, 1, 1, 1).expand_as(pooled)
         )

@@ -33,7 +33,7 @@ void scan_line(const MulticlassNms& problem, const S* line, int64_t stride, int 
   }
 }
 
-// Calls `visit(standing)` for the scores of an image that pass, a line of memory at a time.
+// Calls `visit(standing)` for the scores of an image that pass, in any order.
 template <typename S, typename Visit>
 void scan_image(const MulticlassNms& problem, int image, const Visit& visit) {
   const Array& scores = problem.scores;

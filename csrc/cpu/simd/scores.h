@@ -19,11 +19,11 @@ OPS_INLINE int lowest_set_bit(uint64_t bits) {
 #endif
 }
 
-// Which values pass is past predicting, so nothing branches on them. Each lane gathers a bit from
-// each of many vectors. Then every round takes one bit from the words that still have any.
+// Which values pass is past predicting, so no single one takes a branch. Each lane gathers a bit
+// from each of many vectors. Then every round takes one bit from the words that still have any.
 template <typename T>
 int find_above(const T* values, int count, T threshold, const T* next, int* places) {
-  using P = Pack<T, tuning::kWideChannels>;
+  using P = Pack<T, kCacheLine / sizeof(T)>;  // no vector is wider
   using Bits = KeyOf<T>;
   using LaneBits = Vector<Bits, P::kLanes>;
   constexpr int kWordBits = 8 * sizeof(Bits);
