@@ -27,7 +27,7 @@ test: $(call extras,test demo benchmark) build
 
 # Needs the system packages of .ci/install-tools.
 test-platforms: $(call extras,build test platforms)
-	$(python) -m pytest tests/platforms $(ARGS)
+	$(python) -m pytest tests/platforms -o faulthandler_timeout=1200 $(ARGS)
 
 benchmark: $(call extras,benchmark) build
 	$(python) benchmarks/run.py $(ARGS)
