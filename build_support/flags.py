@@ -8,38 +8,49 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from build_support.host import dotted
+from build_support.plan import Plan
+from build_support.sources import SOURCE_ROOT, Unit
 
-if TYPE_CHECKING:
-    from build_support.plan import Plan
-
-_X86_FLAGS = {
-    "avx2.cpp": ("-mavx2",),
-    "avx512.cpp": ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"),
+_X86_FLAGS: dict[int | None, tuple[str, ...]] = {
+    32: ("-mavx2",),
+    64: ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"),
 }
 
 
-def cxx(plan: Plan, source: Path) -> list[str]:
+def compile_flags(plan: Plan, unit: Unit) -> list[str]:
+    """The whole command for one unit, but for its input and output."""
+    return [*(_nvcc(plan) if unit.is_cuda else _cxx(plan, unit)), f"-I{SOURCE_ROOT}"]
+
+
+def compile_command(plan: Plan, unit: Unit, output: Path) -> list[str]:
+    by_cl = plan.compiler.family == "msvc" and not unit.is_cuda
+    destination = [f"/Fo{output}"] if by_cl else ["-o", str(output)]
+    return [*compile_flags(plan, unit), "-c", str(unit.source), *destination]
+
+
+def _cxx(plan: Plan, unit: Unit) -> list[str]:
     host = plan.host
     command = [*plan.compiler.command, *_code_generation(plan), *_macos_target(plan)]
     if plan.cuda:
         command.append("-DDETECTION_OPS_WITH_CUDA")
+    if unit.vector_bytes is not None:
+        command.append(f"-DOPS_VECTOR_BYTES={unit.vector_bytes}")
     folders = (*host.python.include_dirs, *host.torch.include_dirs)
     if plan.compiler.family == "msvc":
         command += ["/nologo", "/std:c++17", "/permissive-", "/W3", "/external:W0"]
         command += ["/Od", "/Z7"] if plan.debug else ["/O2"]
         return [*command, *(word for folder in folders for word in ("/external:I", str(folder)))]
     if host.machine in ("x86_64", "amd64"):
-        command += _X86_FLAGS.get(source.name, ())
+        command += _X86_FLAGS.get(unit.vector_bytes, ())
     command += [*_language(plan), "-Wall", "-Wextra"]
     # Naming /usr/include would put it before the C++ library, whose #include_next then fails.
     searched = plan.compiler.include_dirs
     return [*command, *(f"-isystem{folder}" for folder in folders if folder not in searched)]
 
 
-def nvcc(plan: Plan) -> list[str]:
+def _nvcc(plan: Plan) -> list[str]:
     """No folder of headers is named: nvcc adds its own, and PyTorch's may hold another CUDA's."""
     assert plan.cuda is not None
     architectures = plan.cuda.architectures
@@ -58,12 +69,13 @@ def nvcc(plan: Plan) -> list[str]:
     ]
 
 
-def link(
+def link_command(
     plan: Plan,
     objects: Sequence[Path],
     target: Path,
     only_undefined: Collection[str] | None = None,
 ) -> list[str]:
+    """With `only_undefined`, the link fails on any other undefined symbol."""
     host = plan.host
     libraries = [(host.torch.library_dir, "torch_cpu")]
     if plan.cuda and plan.cuda.toolkit.library_dir:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
-from build_support import flags, toolchain
+from build_support import toolchain
 from build_support.architectures import Architectures, choose_architectures
 from build_support.host import BuildError, Compiler, Host, Toolkit, Version, dotted
-
-SOURCE_ROOT = Path("csrc")
+from build_support.sources import Unit
 
 _OLDEST_MACOS = (11, 0)  # of any PyTorch that is supported
 
@@ -33,30 +31,8 @@ class Plan:
     debug: bool
     jobs: int
 
-    def builds(self, source: Path) -> bool:
-        return self.cuda is not None or (source.suffix != ".cu" and source.parent.name != "cuda")
-
-    def compiler_for(self, source: Path) -> Compiler:
-        return self.cuda.host_compiler if self.cuda and source.suffix == ".cu" else self.compiler
-
-    def compile_flags(self, source: Path) -> list[str]:
-        """The whole command for one file, but for its input and output."""
-        command = flags.nvcc(self) if source.suffix == ".cu" else flags.cxx(self, source)
-        return [*command, f"-I{SOURCE_ROOT}"]
-
-    def compile_command(self, source: Path, output: Path) -> list[str]:
-        by_cl = self.compiler.family == "msvc" and source.suffix != ".cu"
-        destination = [f"/Fo{output}"] if by_cl else ["-o", str(output)]
-        return [*self.compile_flags(source), "-c", str(source), *destination]
-
-    def link_command(self, objects: Sequence[Path], target: Path) -> list[str]:
-        return flags.link(self, objects, target)
-
-    def strict_link_command(
-        self, objects: Sequence[Path], target: Path, python_symbols: Collection[str]
-    ) -> list[str]:
-        """A link that fails on any undefined symbol but these, which the interpreter supplies."""
-        return flags.link(self, objects, target, python_symbols)
+    def compiler_for(self, unit: Unit) -> Compiler:
+        return self.cuda.host_compiler if self.cuda and unit.is_cuda else self.compiler
 
 
 def make_plan(host: Host) -> Plan:

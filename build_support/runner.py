@@ -10,14 +10,10 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from build_support.flags import compile_command, link_command
 from build_support.host import BuildError, Compiler
-from build_support.plan import SOURCE_ROOT, Plan
-
-
-def sources(plan: Plan) -> list[Path]:
-    """CUDA files come first, since they take longest."""
-    found = [*sorted(SOURCE_ROOT.rglob("*.cu")), *sorted(SOURCE_ROOT.rglob("*.cpp"))]
-    return [source for source in found if plan.builds(source)]
+from build_support.plan import Plan
+from build_support.sources import SOURCE_ROOT, Unit, find_units
 
 
 def build(plan: Plan, work_dir: Path, target: Path) -> None:
@@ -36,24 +32,25 @@ def build(plan: Plan, work_dir: Path, target: Path) -> None:
 def _compile_and_link(plan: Plan, work_dir: Path, target: Path) -> None:
     suffix = ".obj" if plan.compiler.family == "msvc" else ".o"
 
-    def compile_one(source: Path) -> Path:
-        output = work_dir / f"{source}{suffix}"
-        command, compiler = plan.compile_command(source, output), plan.compiler_for(source)
+    def compile_one(unit: Unit) -> Path:
+        output = work_dir / f"{unit}{suffix}"
+        command, compiler = compile_command(plan, unit, output), plan.compiler_for(unit)
         # An upgrade in place changes no command, and no file that is watched.
-        tools = plan.cuda.toolkit if plan.cuda and source.suffix == ".cu" else plan.host.torch
+        tools = plan.cuda.toolkit if plan.cuda and unit.is_cuda else plan.host.torch
         recipe = f"{command}\n{compiler.version} {tools.version}"
-        stamp = work_dir / f"{source}.command"
-        _update(output, _with_headers(source), recipe, stamp, lambda: run(command, compiler))
+        stamp = work_dir / f"{unit}.command"
+        inputs = _with_headers(unit.source)
+        _update(output, inputs, recipe, stamp, lambda: run(command, compiler))
         return output
 
     def link() -> str:
         refuse_undefined_symbols(plan, objects, work_dir / "strict-link")
-        return run(plan.link_command(objects, target), plan.compiler)
+        return run(link_command(plan, objects, target), plan.compiler)
 
     # When one file fails, `map` cancels those that have not started.
     with ThreadPoolExecutor(plan.jobs) as pool:
-        objects = list(pool.map(compile_one, sources(plan)))
-    recipe = str(plan.link_command(objects, target))
+        objects = list(pool.map(compile_one, find_units(with_cuda=plan.cuda is not None)))
+    recipe = str(link_command(plan, objects, target))
     _update(target, objects, recipe, work_dir / "link.command", link)
 
 
@@ -84,7 +81,7 @@ def refuse_undefined_symbols(plan: Plan, objects: list[Path], scratch: Path) -> 
         return
     undefined = run([plan.host.nm, "-u", *map(str, objects)], plan.compiler).split()
     python_symbols = sorted({name for name in undefined if re.fullmatch(r"_*Py\w+", name)})
-    run(plan.strict_link_command(objects, scratch, python_symbols), plan.compiler)
+    run(link_command(plan, objects, scratch, python_symbols), plan.compiler)
     scratch.unlink()
 
 

@@ -6,9 +6,11 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from build_support.flags import compile_command
 from build_support.host import BuildError, Host, Rejection
 from build_support.plan import Plan, make_plan
 from build_support.runner import refuse_undefined_symbols, run
+from build_support.sources import Unit
 from build_support.toolchain import CANNOT_LINK
 
 _CXX_SOURCE = """\
@@ -55,7 +57,7 @@ def _failure(plan: Plan, name: str, text: str) -> str | None:
         source, compiled = Path(folder, name), Path(folder, "trial.o")
         source.write_text(text, encoding="utf-8")
         try:
-            run(plan.compile_command(source, compiled), plan.compiler_for(source))
+            run(compile_command(plan, Unit(source), compiled), plan.compiler_for(Unit(source)))
         except BuildError as error:
             return str(error)
         try:

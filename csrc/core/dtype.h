@@ -26,6 +26,11 @@ OPS_INLINE constexpr bool is_floating(DType dtype) {
   return dtype <= DType::kFloat64;
 }
 
+// Integer boxes are compared in float64, where areas below 2^53 are exact.
+OPS_INLINE bool needs_float64(DType dtype) {
+  return dtype == DType::kFloat64 || !is_floating(dtype);
+}
+
 struct Float16 {
   uint16_t bits;
 };

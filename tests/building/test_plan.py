@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from build_support.flags import compile_command, compile_flags, link_command
 from build_support.host import BuildError, Compiler, Rejection
 from build_support.report import describe
+from build_support.sources import Unit
 from tests.building.hosts import (
     CLANG,
     CPU_TORCH,
@@ -22,13 +24,14 @@ from tests.building.hosts import (
     plan_for,
 )
 
-CPP = Path("csrc/cpu/nms.cpp")
-CU = Path("csrc/cuda/nms.cu")
+CPP = Unit(Path("csrc/cpu/boxes/nms.cpp"))
+CU = Unit(Path("csrc/cuda/boxes/nms.cu"))
+SIMD = Path("csrc/cpu/simd/copy.simd.cpp")
 UNSUPPORTED = "error: unsupported GNU version! The nvcc flag '-allow-unsupported-compiler' can"
 
 
 def link_line(plan):
-    return plan.link_command([Path("a.o")], Path("_C.so"))
+    return link_command(plan, [Path("a.o")], Path("_C.so"))
 
 
 def notices(plan):
@@ -56,10 +59,8 @@ def test_cpu_only_builds_leave_cuda_out_and_say_why(facts, reason, loud):
     plan = plan_for(**facts)
     assert f"CPU only, as {reason}" in describe(plan)
     assert ("THE BUILD IS CPU ONLY" in notices(plan)) == loud
-    assert not plan.builds(CU)
-    assert not plan.builds(Path("csrc/cuda/torch_context.cpp"))
-    assert plan.builds(CPP)
-    assert "-DDETECTION_OPS_WITH_CUDA" not in plan.compile_flags(CPP)
+    assert plan.cuda is None
+    assert "-DDETECTION_OPS_WITH_CUDA" not in compile_flags(plan, CPP)
     assert "-lcudart_static" not in link_line(plan)
 
 
@@ -106,7 +107,7 @@ def test_force_cuda_builds_it_beside_a_cpu_only_pytorch():
 )
 def test_architectures(facts, expected, left_out):
     plan = plan_for(**facts)
-    codes = [flag.rpartition("=")[2] for flag in plan.compile_flags(CU) if "-gencode" in flag]
+    codes = [flag.rpartition("=")[2] for flag in compile_flags(plan, CU) if "-gencode" in flag]
     assert codes == expected.split()
     assert f"left out {left_out}:" in notices(plan) if left_out else notices(plan) == ""
 
@@ -149,7 +150,7 @@ def test_what_cannot_be_built_says_what_to_fix(facts, message):
 
 def test_macos_uses_clang_and_libcxx_even_when_gcc_is_named():
     plan = plan_for(MACOS, compilers=(replace(GCC, origin="CXX"), CLANG))
-    for command in (plan.compile_flags(CPP), link_line(plan)):
+    for command in (compile_flags(plan, CPP), link_line(plan)):
         assert command[0] == "/usr/bin/clang++"
         assert {"-stdlib=libc++", "-mmacosx-version-min=14.0"} <= set(command)
     assert "needs Clang and libc++" in notices(plan)
@@ -168,7 +169,7 @@ def test_macos_uses_clang_and_libcxx_even_when_gcc_is_named():
 def test_the_macos_target_suits_pytorch(wheel, asked, target, raised):
     torch = replace(CPU_TORCH, oldest_macos=wheel)
     plan = plan_for(MACOS, torch=torch, macosx_deployment_target=asked)
-    assert f"-mmacosx-version-min={target}" in plan.compile_flags(CPP)
+    assert f"-mmacosx-version-min={target}" in compile_flags(plan, CPP)
     assert (f"raised to {target}" in notices(plan)) == raised
 
 
@@ -186,29 +187,29 @@ def test_every_library_is_linked_by_name(host, words):
 
 
 def test_the_strict_link_on_macos_excuses_only_pythons_symbols():
-    command = plan_for(MACOS).strict_link_command([Path("a.o")], Path("_C.so"), ["_PyErr_Clear"])
+    command = link_command(plan_for(MACOS), [Path("a.o")], Path("_C.so"), ["_PyErr_Clear"])
     assert "-Wl,-U,_PyErr_Clear" in command
     assert "dynamic_lookup" not in command
 
 
 def test_msvc_gets_none_of_gccs_flags():
     plan = plan_for(WINDOWS)
-    _, *arguments = plan.compile_command(Path("csrc/cpu/simd/avx2.cpp"), Path("a.obj"))
+    _, *arguments = compile_command(plan, Unit(SIMD, 32), Path("a.obj"))
     assert {"/std:c++17", "/EHsc", "/MD", "/O2", "/Foa.obj"} <= set(arguments)
     assert {word[:2] for word in arguments if word.startswith("-")} == {"-D", "-I", "-c"}
-    [forwarded] = (flag for flag in plan.compile_flags(CU) if flag.startswith("-Xcompiler="))
+    [forwarded] = (flag for flag in compile_flags(plan, CU) if flag.startswith("-Xcompiler="))
     assert {"/MD", "/Zc:preprocessor"} <= set(forwarded.partition("=")[2].split(","))
     assert "-f" not in forwarded
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64", "ppc64le"])
 def test_only_the_simd_files_on_x86_get_instruction_set_flags(machine):
-    def machine_flags(source):
-        return [f for f in plan_for(machine=machine).compile_flags(Path(source)) if f[:2] == "-m"]
+    def machine_flags(unit):
+        return [f for f in compile_flags(plan_for(machine=machine), unit) if f[:2] == "-m"]
 
-    assert machine_flags("csrc/cpu/simd/avx2.cpp") == (["-mavx2"] if machine == "x86_64" else [])
-    assert bool(machine_flags("csrc/cpu/simd/avx512.cpp")) == (machine == "x86_64")
-    assert machine_flags(CPP) == machine_flags(CU) == []
+    assert machine_flags(Unit(SIMD, 32)) == (["-mavx2"] if machine == "x86_64" else [])
+    assert bool(machine_flags(Unit(SIMD, 64))) == (machine == "x86_64")
+    assert machine_flags(Unit(SIMD, 16)) == machine_flags(CPP) == machine_flags(CU) == []
 
 
 @pytest.mark.parametrize(
@@ -218,28 +219,28 @@ def test_only_the_simd_files_on_x86_get_instruction_set_flags(machine):
 )
 def test_no_compiler_fuses_multiply_adds(host, flag):
     plan = plan_for(host)
-    assert flag in plan.compile_flags(CPP)
+    assert flag in compile_flags(plan, CPP)
     if plan.cuda:
-        assert "--fmad=false" in plan.compile_flags(CU)
-        assert flag in " ".join(plan.compile_flags(CU))
+        assert "--fmad=false" in compile_flags(plan, CU)
+        assert flag in " ".join(compile_flags(plan, CU))
 
 
 def test_nvcc_is_called_by_its_path_and_sees_no_other_headers():
-    nvcc, *arguments = plan_for().compile_flags(CU)
+    nvcc, *arguments = compile_flags(plan_for(), CU)
     assert nvcc == str(CUDA_13.nvcc)
     assert [word for word in arguments if word.startswith(("-I", "-isystem"))] == ["-Icsrc"]
 
 
 def test_a_launcher_compiles_the_cpp_files_and_is_kept_from_nvcc():
     plan = plan_for(compilers=(Compiler(("/bin/ccache", "g++", "-m64"), "gcc", (12,), "CXX"),))
-    assert plan.compile_flags(CPP)[:3] == ["/bin/ccache", "g++", "-m64"]
-    assert "-ccbin=g++" in plan.compile_flags(CU)
+    assert compile_flags(plan, CPP)[:3] == ["/bin/ccache", "g++", "-m64"]
+    assert "-ccbin=g++" in compile_flags(plan, CU)
 
 
 def test_nvcc_gets_another_compiler_when_it_rejects_the_first():
     plan = plan_for(rejections=(Rejection(GCC, CUDA_13, UNSUPPORTED),))
-    assert plan.compile_flags(CPP)[0] == "/usr/bin/g++"
-    assert "-ccbin=/usr/bin/clang++" in plan.compile_flags(CU)
+    assert compile_flags(plan, CPP)[0] == "/usr/bin/g++"
+    assert "-ccbin=/usr/bin/clang++" in compile_flags(plan, CU)
     assert "rejects gcc 12" in notices(plan)
 
 
@@ -297,8 +298,8 @@ def test_surprises_get_a_notice(facts, notice):
 
 
 def test_debug_and_max_jobs():
-    assert {"-O0", "-g"} <= set(plan_for(debug="1").compile_flags(CU))
-    assert "/Od" in plan_for(WINDOWS, debug="1").compile_flags(CPP)
-    assert "-O3" in plan_for(debug="0").compile_flags(CPP)
+    assert {"-O0", "-g"} <= set(compile_flags(plan_for(debug="1"), CU))
+    assert "/Od" in compile_flags(plan_for(WINDOWS, debug="1"), CPP)
+    assert "-O3" in compile_flags(plan_for(debug="0"), CPP)
     assert plan_for(cores=16).jobs == 16
     assert plan_for(cores=16, max_jobs="3").jobs == 3

@@ -74,6 +74,15 @@ def test_a_change_rebuilds_only_what_it_affects(build, host):
     assert build(debug="1", torch=replace(host.torch, version="9.0")) == {"out"}
 
 
+def test_a_cpu_build_leaves_out_cuda_and_compiles_simd_for_each_width(build):
+    Path("csrc/cuda/roi/forward").mkdir(parents=True)
+    write("cuda/roi/forward/kernel.cu", "not CUDA")
+    write("loops.simd.cpp", "template <int> void f() {}\ntemplate void f<OPS_VECTOR_BYTES>();")
+    assert build() == {"loops", "out"}
+    objects = {path.stem for path in Path("work dir/csrc").glob("*.o*")}
+    assert objects == {f"loops.simd.cpp.{width}" for width in (0, 16, 32, 64)}
+
+
 def test_a_failure_shows_the_command_and_its_output(build):
     write("b.cpp", "not C++")
     with pytest.raises(BuildError, match=r"(?s)-c csrc.b\.cpp.*work dir.*error"):

@@ -7,8 +7,8 @@
 #include <future>
 #include <iostream>
 
-#include "cpu/kernels.h"
-#include "cpu/threads.h"
+#include "cpu/common/threads.h"
+#include "cpu/simd/dispatch.h"
 #include "trial.h"
 
 namespace detection_ops {

@@ -4,6 +4,8 @@ The program in tests/native prints a digest of each of its problems' results. Th
 come from x86-64 and GCC, which is the build that the main suite holds to the reference.
 """
 
+import hashlib
+import json
 import subprocess
 from collections import defaultdict
 from pathlib import Path
@@ -11,18 +13,20 @@ from pathlib import Path
 import pytest
 
 from build_support.runner import run
-from tests.platforms.toolchains import CPP_SOURCES, compile_all, plan_for, tool
+from build_support.sources import Unit
+from tests.platforms.toolchains import CPP_UNITS, compile_all, plan_for, tool
 
-SOURCES = [
-    *(path for path in CPP_SOURCES if "cpu" in path.parts and path.name != "torch_threads.cpp"),
-    *sorted(Path("tests/native").glob("*.cpp")),
+UNITS = [
+    *(unit for unit in CPP_UNITS if unit.source.parts[1] in ("core", "cpu")),
+    *map(Unit, sorted(Path("tests/native").glob("*.cpp"))),
 ]
 # With more threads than maps, the kernels cut their work differently.
 THREADS = 5
+RELEASES = sorted(Path("tests/released").glob("*/native_digests.json"))
 
 
 def build(plan, folder, compile_flags=(), link_flags=("-static",)):
-    objects = compile_all(plan, SOURCES, folder, compile_flags).values()
+    objects = compile_all(plan, UNITS, folder, compile_flags).values()
     program = folder / "kernels"
     arguments = [*map(str, objects), *link_flags, "-pthread", "-o", str(program)]
     run([*plan.compiler.command, *arguments], plan.compiler)
@@ -56,10 +60,21 @@ def expected(x86_program):
     return digests(x86_program, threads=1)["portable"]
 
 
-def test_the_digests_tell_results_apart(expected):
-    by_case = defaultdict(list)
+@pytest.fixture(scope="module")
+def by_case(expected):
+    found = defaultdict(list)
     for trial, digest in expected.items():
-        by_case[trial.partition("/")[0]].append(digest)
+        found[trial.partition("/")[0]].append(digest)
+    return found
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.parent.name)
+def test_results_are_those_of_each_release(by_case, release):
+    for case, pinned in json.loads(release.read_text()).items():
+        assert hashlib.sha256(" ".join(by_case[case]).encode()).hexdigest() == pinned, case
+
+
+def test_the_digests_tell_results_apart(by_case):
     assert {"nms", "roi_align", "roi_pool"} <= by_case.keys()
     for case, found in by_case.items():
         assert len(set(found)) > len(found) / 2, case

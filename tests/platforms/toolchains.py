@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import pytest
 
+from build_support.flags import compile_command
 from build_support.host import Compiler, Settings
-from build_support.plan import SOURCE_ROOT, make_plan
+from build_support.plan import make_plan
 from build_support.runner import run
+from build_support.sources import find_units
 
-CPP_SOURCES = sorted(SOURCE_ROOT.rglob("*.cpp"))
+CPP_UNITS = find_units(with_cuda=False)
 
 
 def tool(name):
@@ -24,13 +26,13 @@ def plan_for(host, command, family, **facts):
     return make_plan(replace(host, compilers=compilers, settings=settings, **facts))
 
 
-def compile_all(plan, sources, folder, extra_flags=()):
-    """Return each source's object file. A warning is an error."""
+def compile_all(plan, units, folder, extra_flags=()):
+    """Return each unit's object file. A warning is an error."""
 
-    def compile_one(source):
-        output = folder / f"{'-'.join(source.parts[-3:])}.o"
-        run([*plan.compile_command(source, output), "-Werror", *extra_flags], plan.compiler)
+    def compile_one(unit):
+        output = folder / f"{unit}.o".replace("/", "-")
+        run([*compile_command(plan, unit, output), "-Werror", *extra_flags], plan.compiler)
         return output
 
     with ThreadPoolExecutor(plan.jobs) as pool:
-        return dict(zip(sources, pool.map(compile_one, sources), strict=True))
+        return dict(zip(units, pool.map(compile_one, units), strict=True))

@@ -1,0 +1,29 @@
+// Greedy NMS's problem.
+#pragma once
+
+#include "core/boxes/overlap.h"
+#include "core/boxes/sort_keys.h"
+
+namespace detection_ops {
+
+// `solve` returns how many boxes it kept.
+struct Nms {
+  Table boxes;
+  Table scores;
+  Table groups;  // one group if its data is null
+  OverlapRule rule;
+  int max_output;  // from 1 to the number of boxes
+  int64_t* kept;   // room for max_output indices
+
+  OPS_INLINE bool grouped() const { return groups.data != nullptr; }
+
+  template <typename T>
+  OPS_INLINE Box<T> box(int row) const {
+    return rule.in<T>().sanitised(
+        {boxes.at<T>(row, 0), boxes.at<T>(row, 1), boxes.at<T>(row, 2), boxes.at<T>(row, 3)});
+  }
+
+  bool in_float64() const { return needs_float64(boxes.dtype); }
+};
+
+}  // namespace detection_ops

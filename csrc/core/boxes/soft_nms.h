@@ -1,0 +1,30 @@
+// Soft-NMS's problem.
+#pragma once
+
+#include "core/boxes/decay.h"
+#include "core/boxes/nms.h"
+
+namespace detection_ops {
+
+// Scores never rise, so the order of choice over all groups is the order of the final scores.
+struct SoftNms : Nms {
+  bool gaussian;
+  double sigma;
+  double least_score;
+  void* kept_scores;  // room for max_output, of the scores' type
+
+  template <typename T>
+  OPS_INLINE Decay<T> decay() const {
+    return {rule.in<T>(), gaussian, static_cast<T>(sigma), static_cast<T>(least_score)};
+  }
+
+  template <typename T>
+  OPS_INLINE void write(int place, int row, T score) const {
+    kept[place] = row;
+    write_floating(kept_scores, scores.dtype, place, score);
+  }
+
+  bool decays_in_float64() const { return in_float64() || scores.dtype == DType::kFloat64; }
+};
+
+}  // namespace detection_ops

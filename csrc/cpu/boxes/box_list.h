@@ -1,0 +1,64 @@
+// A growing list of boxes, in the blocks that the SIMD kernels read.
+#pragma once
+
+#include <vector>
+
+#include "cpu/boxes/simd/kernels.h"
+
+namespace detection_ops::cpu {
+
+// The last block is padded with boxes that are nowhere.
+template <typename T>
+class BoxList {
+ public:
+  int size() const { return size_; }
+  const BoxBlock<T>* blocks() const { return blocks_.data(); }
+
+  void reserve(int count) { blocks_.reserve(ceil_div(count, kBlockSize)); }
+
+  void clear() {
+    blocks_.clear();
+    size_ = 0;
+  }
+
+  // For a sanitised box.
+  void add(const Overlap<T>& overlap, const Box<T>& box) {
+    if (size_ % kBlockSize == 0) {
+      blocks_.emplace_back();
+      for (int lane = 0; lane < kBlockSize; ++lane) erase(size_ + lane);
+    }
+    put(size_++, box, overlap.area(box));
+  }
+
+  // Leaves a box that is nowhere in its place.
+  void erase(int place) { put(place, Overlap<T>::nowhere(), 1); }
+
+  Box<T> operator[](int place) const {
+    const BoxBlock<T>& block = blocks_[place / kBlockSize];
+    const int lane = place % kBlockSize;
+    return {block.x1[lane], block.y1[lane], block.x2[lane], block.y2[lane]};
+  }
+
+  // Whether one of these would drop `box`. It tests at least those in `range`.
+  bool suppress(const Overlap<T>& overlap, const Box<T>& box, Span range) const {
+    return kernels_->overlaps_any(overlap, box, blocks() + range.begin / kBlockSize,
+                                  blocks() + ceil_div(range.end, kBlockSize));
+  }
+
+ private:
+  void put(int place, const Box<T>& box, T area) {
+    BoxBlock<T>& block = blocks_[place / kBlockSize];
+    const int lane = place % kBlockSize;
+    block.x1[lane] = box.x1;
+    block.y1[lane] = box.y1;
+    block.x2[lane] = box.x2;
+    block.y2[lane] = box.y2;
+    block.area[lane] = area;
+  }
+
+  const BoxKernels<T>* kernels_ = &simd_table<BoxSimd>();
+  std::vector<BoxBlock<T>> blocks_;
+  int size_ = 0;
+};
+
+}  // namespace detection_ops::cpu

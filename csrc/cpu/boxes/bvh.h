@@ -1,0 +1,110 @@
+// A tree of boxes that finds those which overlap one too much, and shrinks as they are removed.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "core/boxes/bvh.h"
+#include "cpu/boxes/box_list.h"
+#include "cpu/common/buckets.h"
+#include "cpu/common/memory.h"
+
+namespace detection_ops::cpu {
+
+// Boxes are known by their place in the list that it is built on. A node has kBlockSize children.
+template <typename T>
+class BoxTree {
+ public:
+  // `boxes` is not empty, and is in the order of spatial_key.
+  BoxTree(const Overlap<T>& overlap, BoxList<T> boxes)
+      : overlap_(overlap),
+        boxes_(std::move(boxes)),
+        room_(int64_t{boxes_.size()} + kBlockSize),
+        found_(found_memory_.reserve(2 * room_)) {
+    int nodes = ceil_div(boxes_.size(), kBlockSize);
+    levels_.emplace_back(nodes);
+    for (int place = 0; place < boxes_.size(); ++place) {
+      levels_[0].add_child(place / kBlockSize, bounds_of(overlap, boxes_[place]));
+    }
+    while (nodes > kBlockSize) {
+      Level parents(ceil_div(nodes, kBlockSize));
+      for (int node = 0; node < nodes; ++node) {
+        parents.add_child(node / kBlockSize, levels_.back().bounds(node));
+      }
+      levels_.push_back(std::move(parents));
+      nodes = ceil_div(nodes, kBlockSize);
+    }
+  }
+
+  // The places of the boxes left that would drop the one at `place`, or be dropped by it. That one
+  // may be among them. They are valid until the next call.
+  Buckets::Items overlapping(int place) {
+    const Box<T> box = boxes_[place];
+    int* parents = found_;
+    int* children = found_ + room_;
+    int count = 1;
+    parents[0] = 0;
+    for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
+      count = kernels_.near_nodes(overlap_, box, level->blocks.data(), parents, count, children);
+      std::swap(parents, children);
+    }
+    return {children,
+            kernels_.overlapped_boxes(overlap_, box, boxes_.blocks(), parents, count, children)};
+  }
+
+  // Once for each box at most.
+  void remove(int place) {
+    boxes_.erase(place);
+    int node = place / kBlockSize;
+    for (Level& level : levels_) {
+      if (--level.children[node] > 0) return;
+      level.set(node, no_bounds<T>());
+      node /= kBlockSize;
+    }
+  }
+
+ private:
+  struct Level {
+    explicit Level(int nodes) : blocks(ceil_div(nodes, kBlockSize)), children(nodes) {
+      const int padded = ceil_div(nodes, kBlockSize) * kBlockSize;
+      for (int node = 0; node < padded; ++node) set(node, no_bounds<T>());
+    }
+
+    void add_child(int node, const Bounds<T>& child) {
+      set(node, joined(bounds(node), child));
+      ++children[node];
+    }
+
+    Bounds<T> bounds(int node) const {
+      const BoundsBlock<T>& block = blocks[node / kBlockSize];
+      const int i = node % kBlockSize;
+      return {{block.x1[i], block.y1[i], block.x2[i], block.y2[i]},
+              block.least_area[i],
+              block.most_area[i]};
+    }
+
+    void set(int node, const Bounds<T>& bounds) {
+      BoundsBlock<T>& block = blocks[node / kBlockSize];
+      const int i = node % kBlockSize;
+      block.x1[i] = bounds.hull.x1;
+      block.y1[i] = bounds.hull.y1;
+      block.x2[i] = bounds.hull.x2;
+      block.y2[i] = bounds.hull.y2;
+      block.least_area[i] = bounds.least_area;
+      block.most_area[i] = bounds.most_area;
+    }
+
+    std::vector<BoundsBlock<T>> blocks;
+    std::vector<uint8_t> children;  // that are left, for each node
+  };
+
+  const BoxKernels<T>& kernels_ = simd_table<BoxSimd>();
+  Overlap<T> overlap_;
+  BoxList<T> boxes_;
+  std::vector<Level> levels_;  // leaves first; the last has one block
+  int64_t room_;               // in each of a search's two lists
+  Scratch<int> found_memory_;
+  int* found_;
+};
+
+}  // namespace detection_ops::cpu

@@ -1,0 +1,118 @@
+// One box against blocks of many.
+#pragma once
+
+#include "cpu/boxes/simd/kernels.h"
+#include "cpu/simd/vector.h"
+
+namespace detection_ops::cpu {
+namespace {
+
+// Lane `i` of a comparison's result, as 0 or 1.
+template <int kLanes, typename Mask>
+OPS_INLINE int one_if_set(const Mask& mask, [[maybe_unused]] int i) {
+  if constexpr (kLanes == 1) {
+    return mask;
+  } else {
+    return static_cast<int>(-mask[i]);
+  }
+}
+
+// A box in every lane. Its tests take the lanes of a block from `lane` on.
+template <typename T>
+class Probe {
+ public:
+  static constexpr int kLanes = Pack<T, kBlockSize>::kLanes;
+  using V = typename Pack<T, kBlockSize>::Part;
+
+  OPS_INLINE Probe(const Overlap<T>& overlap, const Box<T>& box)
+      : overlap_{broadcast<V>(overlap.threshold), broadcast<V>(overlap.offset), overlap.metric},
+        box_{broadcast<V>(box.x1), broadcast<V>(box.y1), broadcast<V>(box.x2),
+             broadcast<V>(box.y2)},
+        area_(overlap_.area(box_)) {}
+
+  OPS_INLINE auto hits(const BoxBlock<T>& block, int lane) const {
+    return overlap_.exceeded(boxes_of(block, lane), load<V>(block.area + lane), box_, area_);
+  }
+
+  OPS_INLINE auto hits(const BoundsBlock<T>& block, int lane) const {
+    const Bounds<V> bounds = {boxes_of(block, lane), load<V>(block.least_area + lane),
+                              load<V>(block.most_area + lane)};
+    return overlap_.may_be_exceeded(box_, area_, bounds);
+  }
+
+  OPS_INLINE V iou(const BoxBlock<T>& block, int lane) const {
+    return overlap_.iou(boxes_of(block, lane), load<V>(block.area + lane), box_, area_);
+  }
+
+ private:
+  template <typename Block>
+  OPS_INLINE static Box<V> boxes_of(const Block& block, int lane) {
+    return {load<V>(block.x1 + lane), load<V>(block.y1 + lane), load<V>(block.x2 + lane),
+            load<V>(block.y2 + lane)};
+  }
+
+  Overlap<V> overlap_;
+  Box<V> box_;
+  V area_;
+};
+
+template <typename T>
+OPS_INLINE bool hits_any(const Probe<T>& probe, const BoxBlock<T>* first, const BoxBlock<T>* last) {
+  for (const BoxBlock<T>* block = first; block < last; ++block) {
+    decltype(probe.hits(*block, 0)) hits = {};
+    OPS_UNROLL
+    for (int lane = 0; lane < kBlockSize; lane += Probe<T>::kLanes)
+      hits |= probe.hits(*block, lane);
+    if (any_lane(hits)) return true;
+  }
+  return false;
+}
+
+template <typename T>
+bool overlaps_any(const Overlap<T>& overlap, const Box<T>& box, const BoxBlock<T>* first,
+                  const BoxBlock<T>* last) {
+  // The usual metric gets a loop of its own, in which the others take up no registers.
+  if (overlap.metric != Metric::kIou) return hits_any(Probe<T>(overlap, box), first, last);
+  return hits_any(Probe<T>({overlap.threshold, overlap.offset, Metric::kIou}, box), first, last);
+}
+
+template <typename T, typename Block>
+int descend(const Overlap<T>& overlap, const Box<T>& box, const Block* blocks, const int* parents,
+            int count, int* children) {
+  const Probe<T> probe(overlap, box);
+  int found = 0;
+  for (const int* parent = parents; parent < parents + count; ++parent) {
+    const Block& block = blocks[*parent];
+    const int first = *parent * kBlockSize;
+    OPS_UNROLL
+    for (int lane = 0; lane < kBlockSize; lane += Probe<T>::kLanes) {
+      // Which lanes hit is past predicting, so each is written and only the hits are counted.
+      const auto hits = probe.hits(block, lane);
+      OPS_UNROLL
+      for (int i = 0; i < Probe<T>::kLanes; ++i) {
+        children[found] = first + lane + i;
+        found += one_if_set<Probe<T>::kLanes>(hits, i);
+      }
+    }
+  }
+  return found;
+}
+
+template <typename T>
+void iou_row(const Box<T>& box, const BoxBlock<T>* columns, int count, T* row) {
+  const Probe<T> probe({0, 0, Metric::kIou}, box);
+  const auto fill = [&](const BoxBlock<T>& block, T* to) {
+    OPS_UNROLL
+    for (int lane = 0; lane < kBlockSize; lane += Probe<T>::kLanes) {
+      store(to + lane, probe.iou(block, lane));
+    }
+  };
+  for (; count >= kBlockSize; count -= kBlockSize, row += kBlockSize) fill(*columns++, row);
+  if (count == 0) return;
+  T rest[kBlockSize];
+  fill(*columns, rest);
+  memcpy(row, rest, count * sizeof(T));
+}
+
+}  // namespace
+}  // namespace detection_ops::cpu

@@ -1,0 +1,77 @@
+// The score cut.
+#pragma once
+
+#include "core/boxes/sort_keys.h"
+#include "cpu/boxes/tuning.h"
+#include "cpu/common/memory.h"
+#include "cpu/simd/vector.h"
+
+namespace detection_ops::cpu {
+namespace {
+
+// For `bits != 0`.
+OPS_INLINE int lowest_set_bit(uint64_t bits) {
+#ifdef __GNUC__
+  return __builtin_ctzll(bits);
+#else
+  int place = 0;
+  for (; (bits & 1) == 0; bits >>= 1) ++place;
+  return place;
+#endif
+}
+
+// Which values pass is past predicting, so no single one takes a branch. Each lane gathers a bit
+// from each of many vectors. Then every round takes one bit from the words that still have any.
+template <typename T>
+int find_above(const T* values, int count, T threshold, const T* next, int* places) {
+  using P = Pack<T, kCacheLine / sizeof(T)>;  // no vector is wider
+  using Bits = KeyOf<T>;
+  using LaneBits = Vector<Bits, P::kLanes>;
+  constexpr int kWordBits = 8 * sizeof(Bits);
+  constexpr int kTile = kWordBits * P::kLanes;
+  static_assert(tuning::kScoreRun % kTile == 0);
+
+  struct Word {
+    Bits passed;
+    int first;  // the place of its lowest bit
+  };
+  Word words[tuning::kScoreRun / kWordBits];
+  int live = 0;
+  const auto keep_if_any = [&](int& kept, Word word) {
+    words[kept] = word;
+    kept += word.passed != 0 ? 1 : 0;
+  };
+
+  const auto cut = broadcast<typename P::Part>(threshold);
+  const int whole = count - count % P::kLanes;
+  for (int first = 0; first < whole; first += kTile) {
+    LaneBits passed = {};
+    auto bit = broadcast<LaneBits>(Bits{1});
+    for (int i = first; i < lesser(first + kTile, whole); i += P::kLanes, bit += bit) {
+      prefetch_line(next + i);
+      passed |= load<typename P::Part>(values + i) > cut ? bit : LaneBits{};
+    }
+    Bits lanes[P::kLanes];
+    store(lanes, passed);
+    for (int lane = 0; lane < P::kLanes; ++lane) keep_if_any(live, {lanes[lane], first + lane});
+  }
+
+  int found = 0;
+  while (live > 0) {
+    int kept = 0;
+    for (int i = 0; i < live; ++i) {
+      const auto [passed, first] = words[i];
+      places[found++] = first + lowest_set_bit(passed) * P::kLanes;
+      keep_if_any(kept, {passed & (passed - 1), first});
+    }
+    live = kept;
+  }
+  for (int place = whole; place < count; ++place) {
+    places[found] = place;
+    found += values[place] > threshold ? 1 : 0;
+  }
+  return found;
+}
+
+}  // namespace
+}  // namespace detection_ops::cpu

@@ -1,0 +1,92 @@
+// Sorting by integer keys.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "core/boxes/sort_keys.h"
+#include "cpu/boxes/tuning.h"
+#include "cpu/common/memory.h"
+
+namespace detection_ops::cpu {
+
+// Sorts `items` stably by `field`, with `spare` as room for as many. The two may change places. It
+// takes a pass for each byte, from the lowest, but for bytes that all items share.
+template <typename Item, typename Field>
+void radix_sort(Field Item::* field, int count, Item*& items, Item*& spare) {
+  const auto digit = [&](const Item& item, size_t place) {
+    return (item.*field >> (8 * place)) & 0xff;
+  };
+  std::array<std::array<int, 256>, sizeof(Field)> counts = {};
+  for (int i = 0; i < count; ++i) {
+    for (size_t place = 0; place < sizeof(Field); ++place) ++counts[place][digit(items[i], place)];
+  }
+  for (size_t place = 0; place < sizeof(Field); ++place) {
+    auto& next = counts[place];
+    if (next[digit(items[0], place)] == count) continue;
+    int start = 0;
+    for (int& slot : next) start += std::exchange(slot, start);
+    for (int i = 0; i < count; ++i) spare[next[digit(items[i], place)]++] = items[i];
+    std::swap(items, spare);
+  }
+}
+
+// The numbers in [0, count) by ascending `key_of(number)`, then ascending number.
+template <typename KeyOfItem>
+std::vector<int> sort_by(int count, const KeyOfItem& key_of) {
+  using Item = Standing<decltype(key_of(0))>;
+  Scratch<Item> memory;
+  Item* items = memory.reserve(int64_t{2} * count);
+  Item* spare = items + count;
+  for (int i = 0; i < count; ++i) items[i] = {key_of(i), static_cast<uint32_t>(i)};
+
+  if (count < tuning::kRadixSortFrom) {
+    std::sort(items, items + count);
+  } else if (!std::is_sorted(items, items + count)) {  // as scores are after a top-k
+    radix_sort(&Item::score, count, items, spare);
+  }
+
+  std::vector<int> order(count);
+  for (int i = 0; i < count; ++i) order[i] = static_cast<int>(items[i].index);
+  return order;
+}
+
+// For standings in any order.
+template <typename Key>
+void sort_in_place(Standing<Key>* standings, int count) {
+  using Item = Standing<Key>;
+  if (count < tuning::kRadixSortFrom) return std::sort(standings, standings + count);
+  Scratch<Item> memory;
+  Item* items = standings;
+  Item* spare = memory.reserve(count);
+  radix_sort(&Item::index, count, items, spare);
+  radix_sort(&Item::score, count, items, spare);
+  if (items != standings) std::copy_n(items, count, standings);
+}
+
+// Moves about `wanted` of the least items to the front, in order. Returns how many: at least one.
+// A sample picks the cut, since an exact selection takes several passes full of missed branches.
+template <typename Item>
+int sort_about(int64_t wanted, Item* items, int count) {
+  constexpr int kSamples = 128;
+  int front = count;
+  if (count > 2 * greater(wanted, kSamples)) {
+    std::array<Item, kSamples> samples;
+    for (int64_t i = 0; i < kSamples; ++i) samples[i] = items[i * count / kSamples];
+    const auto chosen = samples.begin() + wanted * kSamples / count;
+    std::nth_element(samples.begin(), chosen, samples.end());
+    const Item cut = *chosen;
+    front = 0;
+    for (int i = 0; i < count; ++i) {
+      const Item item = std::exchange(items[i], items[front]);
+      items[front] = item;
+      front += cut < item ? 0 : 1;
+    }
+  }
+  sort_in_place(items, front);
+  return front;
+}
+
+}  // namespace detection_ops::cpu

@@ -1,0 +1,107 @@
+// Moves a block of channels between an [N, C, H, W] tensor and the inner loops.
+#pragma once
+
+#include "cpu/common/memory.h"
+#include "cpu/common/threads.h"
+#include "cpu/roi/simd/kernels.h"
+#include "cpu/roi/tuning.h"
+#include "cpu/simd/copy.h"
+
+namespace detection_ops::cpu {
+
+// Whether a map's rows can be taken as one long row.
+inline bool rows_abut(const Maps& maps) {
+  return maps.stride_y == maps.width * maps.stride_x;
+}
+
+// The channels `channels` of map `n`.
+template <typename T>
+struct Block {
+  const Maps& maps;
+  int n;
+  Span channels;
+
+  // Whether the inner loops can work on the tensor itself.
+  static constexpr bool kUsableInPlace = std::is_same_v<T, Wide<T>>;
+
+  // At most `depth` of its channels, from `first` on.
+  Block part(int first, int depth) const {
+    return {maps, n, {first, first + lesser(depth, channels.end - first)}};
+  }
+
+  template <typename As>
+  Pixels<As> in_place() const {
+    return {maps.at<As>(n, channels.begin), maps.stride_y, maps.stride_x, maps.stride_c};
+  }
+
+  // The size and the view of a dense copy.
+  int64_t size() const { return maps.area() * channels.size(); }
+
+  template <typename As>
+  Pixels<As> dense(As* copy, int row_mask = kAllRows) const {
+    return {copy, int64_t{maps.width} * channels.size(), channels.size(), 1, row_mask};
+  }
+
+  // Fills in part of a dense copy, from row `y`. The columns may run on into later rows, if those
+  // abut.
+  void pack_run(int y, Span columns, Pixels<Wide<T>> copy) const {
+    copies().pack(matrix<const T>(y, columns.begin), columns.size(), channels.size(),
+                  copy.at(y, columns.begin));
+  }
+
+  void pack(Wide<T>* copy) const {
+    if (rows_abut(maps)) {
+      return copies().pack(matrix<const T>(0, 0), maps.area(), channels.size(), copy);
+    }
+    for (int y = 0; y < maps.height; ++y) pack_run(y, {0, maps.width}, dense(copy));
+  }
+
+  // For the bins of one ROI, which lie far from those of the last. Only dense tensors gain.
+  void prefetch() const {
+    constexpr int64_t kSize = sizeof(T);
+    if (size() * kSize > tuning::kPrefetchUpTo) return;
+    if (maps.stride_c == maps.area())
+      return cpu::prefetch(maps.at<T>(n, channels.begin), size() * kSize);
+    for (int y = 0; maps.stride_c == 1 && y < maps.height; ++y) {
+      for (int x = 0; x < maps.width; ++x) {
+        cpu::prefetch(maps.at<T>(n, channels.begin, y, x), channels.size() * kSize);
+      }
+    }
+  }
+
+  // The tensor must be dense.
+  void unpack(const Wide<T>* copy) const {
+    copies().unpack(copy, maps.area(), channels.size(), matrix<T>(0, 0));
+  }
+
+ private:
+  static const CopyKernels<T>& copies() { return simd_table<CopySimd>(); }
+
+  template <typename As>
+  Matrix<As> matrix(int y, int x) const {
+    return {maps.at<As>(n, channels.begin, y, x), maps.stride_x, maps.stride_c};
+  }
+};
+
+// Whether the inner loops can take vectors of channels from the tensor itself.
+template <typename T>
+bool has_vectors(const Maps& maps) {
+  return Block<T>::kUsableInPlace && maps.stride_c == 1;
+}
+
+// Channels in one task that works on a dense copy: narrower if threads would otherwise sit idle.
+inline int channels_per_copy(int64_t planes, int channels) {
+  const bool plenty = planes * ceil_div(channels, tuning::kWideChannels) >= thread_count();
+  return plenty ? tuning::kWideChannels : tuning::kNarrowChannels;
+}
+
+// The threads that this much work is worth: a sum of `pixel_work`.
+inline int threads_for(double work) {
+  return work < tuning::kRoiThreadsFromWork ? 1 : thread_count();
+}
+
+inline double pixel_work(double pixels, int channels) {
+  return pixels * (static_cast<double>(channels) + tuning::kWideChannels);
+}
+
+}  // namespace detection_ops::cpu

@@ -1,0 +1,29 @@
+#include "cpu/roi/simd/kernels.h"
+
+#if OPS_VECTOR_BYTES <= OPS_MAX_VECTOR_BYTES
+
+#include "cpu/roi/simd/roi_align.h"
+#include "cpu/roi/simd/roi_pool.h"
+
+namespace detection_ops::cpu {
+namespace {
+
+template <typename T>
+constexpr RoiKernels<T> make_kernels() {
+  RoiKernels<T> kernels = {align_forward<T>, align_backward<T>, pool_forward<T>, unpool_scalars<T>,
+                           nullptr};
+  if constexpr (kMasksPay<T>) kernels.unpool_vectors = unpool_vectors<T>;
+  return kernels;
+}
+
+}  // namespace
+
+template <>
+const RoiSimd& simd_table_for<RoiSimd, OPS_VECTOR_BYTES>() {
+  static constexpr RoiSimd kTable = {make_kernels<float>(), make_kernels<double>()};
+  return kTable;
+}
+
+}  // namespace detection_ops::cpu
+
+#endif

@@ -1,0 +1,218 @@
+// ROIAlign of one ROI. Every forward loop sums down the columns first and then across them, so the
+// result does not depend on which of them ran.
+#pragma once
+
+#include "cpu/roi/simd/channel_loops.h"
+#include "cpu/roi/simd/kernels.h"
+
+namespace detection_ops::cpu {
+namespace {
+
+template <typename T>
+struct TapRange {
+  const Tap<T>* first;
+  const Tap<T>* last;
+
+  OPS_INLINE TapRange(const AxisTaps<T>& axis, int bin)
+      : first(axis.taps + axis.starts[bin]), last(axis.taps + axis.starts[bin + 1]) {}
+  OPS_INLINE const Tap<T>* begin() const { return first; }
+  OPS_INLINE const Tap<T>* end() const { return last; }
+};
+
+// Calls `visit(taps)`, with an array if they are few. They and their addresses then stay in
+// registers.
+template <typename T, typename Visit>
+OPS_INLINE void with_known_count(TapRange<T> range, const Visit& visit) {
+  const Tap<T>* taps = range.first;
+  switch (range.last - taps) {
+    case 2: {
+      const Tap<T> few[] = {taps[0], taps[1]};
+      return visit(few);
+    }
+    case 3: {
+      const Tap<T> few[] = {taps[0], taps[1], taps[2]};
+      return visit(few);
+    }
+    case 4: {
+      const Tap<T> few[] = {taps[0], taps[1], taps[2], taps[3]};
+      return visit(few);
+    }
+    default:
+      return visit(range);
+  }
+}
+
+// Where the values of each pixel along one axis start.
+template <typename T>
+struct Source {
+  const T* data;
+  int64_t stride;
+  int origin;
+  int mask;  // as Pixels::row_mask
+
+  OPS_INLINE const T* at(int pixel) const { return data + ((pixel - origin) & mask) * stride; }
+};
+
+// Runs of adjacent values, and how far apart they lie where they are read and written.
+struct Runs {
+  int count;
+  int length;
+  int64_t from_pitch;
+  int64_t to_pitch;
+};
+
+template <typename T, typename Taps>
+OPS_INLINE void blend_with(const Taps& taps, Source<T> from, Runs runs, T* to) {
+  with_known_depth(runs.length, true, [&](int length, bool adjacent) OPS_INLINE_LAMBDA {
+    for (int run = 0; run < runs.count; ++run) {
+      for_each_pack<T>(length, adjacent, [&](int i, auto pack) OPS_INLINE_LAMBDA {
+        using P = decltype(pack);
+        using V = typename P::Part;
+        V sum[P::kParts] = {};
+        for (const Tap<T> tap : taps) {
+          const T* values = from.at(tap.pixel) + run * runs.from_pitch + i;
+          OPS_UNROLL
+          for (int p = 0; p < P::kParts; ++p) {
+            sum[p] += tap.weight * load<V>(values + p * P::kLanes);
+          }
+        }
+        T* sums = to + run * runs.to_pitch + i;
+        OPS_UNROLL
+        for (int p = 0; p < P::kParts; ++p) store(sums + p * P::kLanes, sum[p]);
+      });
+    }
+  });
+}
+
+// Sums the taps' pixels, times their weights, for each value of the runs.
+template <typename T>
+void blend(TapRange<T> taps, const Source<T>& from, const Runs& runs, T* to) {
+  with_known_count(taps,
+                   [&](const auto& known) OPS_INLINE_LAMBDA { blend_with(known, from, runs, to); });
+}
+
+// Each row of bins blends its rows of the map into a line, and its bins share those columns. Short
+// lines are taken several at a time, so that a column of bins loads its taps once for them all.
+// Channels are adjacent, unless there is only one.
+template <typename T>
+void align_by_rows(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                   int channels, Pixels<T> bins, T* lines) {
+  const int left = columns.reach.begin;
+  const int width = columns.reach.size();
+  const int length = width * channels;
+  const Source<T> map_rows = {map.at(0, left), map.stride_y, 0, map.row_mask};
+  const Source<T> line_columns = {lines, channels, left, kAllRows};
+  const Runs along_row = map.stride_x == channels ? Runs{1, length, 0, 0}
+                                                  : Runs{width, channels, map.stride_x, channels};
+  const int together = greater(tuning::kLinesTogether / length, 1);
+  for (int first = 0; first < rows.bins; first += together) {
+    const Runs down_column = {lesser(together, rows.bins - first), channels, length, bins.stride_y};
+    for (int i = 0; i < down_column.count; ++i) {
+      blend({rows, first + i}, map_rows, along_row, lines + i * length);
+    }
+    for (int j = 0; j < columns.bins; ++j) {
+      blend({columns, j}, line_columns, down_column, bins.at(first, j));
+    }
+  }
+}
+
+// Each bin of row `i` reads its own pixels.
+template <typename T, typename Taps>
+OPS_INLINE void align_bins(Pixels<const T> map, const Taps& row_taps, const AxisTaps<T>& columns,
+                           int channels, bool adjacent, Pixels<T> bins, int i) {
+  for (int j = 0; j < columns.bins; ++j) {
+    const TapRange<T> column_taps(columns, j);
+    for_each_pack<T>(channels, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
+      using P = decltype(pack);
+      using V = typename P::Part;
+      V sum[P::kParts] = {};
+      for (const Tap<T> x : column_taps) {
+        V column[P::kParts] = {};
+        for (const Tap<T> y : row_taps) {
+          const T* pixel = map.at(y.pixel, x.pixel) + c * map.stride_c;
+          OPS_UNROLL
+          for (int p = 0; p < P::kParts; ++p) {
+            column[p] += y.weight * load<V>(pixel + P::offset(p, map.stride_c));
+          }
+        }
+        OPS_UNROLL
+        for (int p = 0; p < P::kParts; ++p) sum[p] += x.weight * column[p];
+      }
+      T* bin = bins.from_channel(c).at(i, j);
+      OPS_UNROLL
+      for (int p = 0; p < P::kParts; ++p) store(bin + P::offset(p, bins.stride_c), sum[p]);
+    });
+  }
+}
+
+template <typename T>
+void align_by_bins(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                   int channels, bool adjacent, Pixels<T> bins) {
+  with_known_depth(channels, adjacent, [&](int depth, bool vectors) OPS_INLINE_LAMBDA {
+    for (int i = 0; i < rows.bins; ++i) {
+      with_known_count<T>({rows, i}, [&](const auto& row_taps) OPS_INLINE_LAMBDA {
+        align_bins(map, row_taps, columns, depth, vectors, bins, i);
+      });
+    }
+  });
+}
+
+template <typename T>
+void align_forward(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                   int channels, Pixels<T> bins, T* lines) {
+  // A map with no rows has a null address, which cannot be offset to a column.
+  const int64_t width = rows.reach.empty() ? 0 : columns.reach.size();
+  const int64_t taps = columns.starts[columns.bins];
+  // Vectors along a row are worth some columns that no bin reads. Several channels can share their
+  // loops instead, which is quicker for short rows.
+  const bool planar = map.stride_x == 1 && (channels == 1 || taps >= tuning::kPlanarRowsFromTaps);
+  if (planar && 0 < width && width <= lesser(2 * taps, tuning::kLongestLine)) {
+    for (int c = 0; c < channels; ++c) {
+      align_by_rows(map.from_channel(c), rows, columns, 1, bins.from_channel(c), lines);
+    }
+    return;
+  }
+  // Vectors across channels gain from a line only if bins share its columns.
+  const bool shared = 0 < width && width * channels <= tuning::kLongestLine &&
+                      taps * 100 >= width * tuning::kLineFromUsePercent;
+  const bool adjacent = map.stride_c == 1 && bins.stride_c == 1;
+  if (adjacent && shared) return align_by_rows(map, rows, columns, channels, bins, lines);
+  align_by_bins(map, rows, columns, channels, adjacent, bins);
+}
+
+template <typename T>
+void align_backward(Pixels<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                    int channels, Pixels<T> map) {
+  const auto spread = [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
+    for (int i = 0; i < rows.bins; ++i) {
+      const TapRange<T> row_taps(rows, i);
+      for (int j = 0; j < columns.bins; ++j) {
+        const TapRange<T> column_taps(columns, j);
+        for_each_pack<T>(depth, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
+          using P = decltype(pack);
+          using V = typename P::Part;
+          const Pixels<T> to = map.from_channel(c);
+          const T* bin = bins.at(i, j) + c;
+          for (const Tap<T> y : row_taps) {
+            V share[P::kParts];
+            OPS_UNROLL
+            for (int p = 0; p < P::kParts; ++p) share[p] = y.weight * load<V>(bin + p * P::kLanes);
+            for (const Tap<T> x : column_taps) {
+              T* pixel = to.at(y.pixel, x.pixel);
+              OPS_UNROLL
+              for (int p = 0; p < P::kParts; ++p) {
+                T* part = pixel + P::offset(p, map.stride_c);
+                store(part, load<V>(part) + x.weight * share[p]);
+              }
+            }
+          }
+        });
+      }
+    }
+  };
+  if (channels == 1) return spread(1, false);  // too little work to hide a loop over packs
+  with_known_depth(channels, map.stride_c == 1, spread);
+}
+
+}  // namespace
+}  // namespace detection_ops::cpu

@@ -1,0 +1,181 @@
+// ROIPool's forward pass: a Pooler (see pooler.cuh), with a table of bin edges.
+#include "cuda/roi/forward/dispatch.cuh"
+
+namespace detection_ops::cuda {
+namespace {
+
+// The table is the pixels of each row of bins, then of each column.
+template <typename W>
+struct MaxPooler {
+  // Rows settle ties between columns, which shows in the values too: -0.0 ties with 0.0.
+  template <int kWidth>
+  struct Cell {
+    Vec<W, kWidth> best;
+    Vec<int, kWidth> rows;
+  };
+
+  static constexpr int kResidentBlocks = tuning::kPoolResidentBlocks;
+
+  PoolGrid grid;
+  int map_width;
+  Maps argmax;
+
+  PoolerNeeds needs(const Maps& maps) const {
+    return {(grid.height + grid.width) * int64_t{sizeof(Span)}, maps.width};
+  }
+
+  __device__ __forceinline__ Columns columns(const Roi& roi, int width) const {
+    const Span reach = grid.columns(roi, width).reach();
+    return {reach.begin, reach.size()};
+  }
+
+  __device__ __forceinline__ void prepare(char* table, int line, const Roi& roi, int height,
+                                          int width) const {
+    const bool vertical = line < grid.height;
+    const PoolAxis axis = grid.axis(vertical, roi, vertical ? height : width);
+    reinterpret_cast<Span*>(table)[line] = axis.pixels_of(vertical ? line : line - grid.height);
+  }
+
+  template <int kWidth, typename T, typename Emit>
+  __device__ __forceinline__ void pool(const char* table, const Packed<T, kWidth>& map,
+                                       const Bin& first, int end, W blank, const Emit& emit) const {
+    const auto* spans = reinterpret_cast<const Span*>(table);
+    const Span rows = spans[first.row];
+    // Without the argmax, the compiler drops the work on `where`.
+    const auto walk = [&](const auto& keep) {
+#pragma unroll 1
+      for (int column = first.column; column < end; ++column) {
+        const Span columns = spans[grid.height + column];
+        const bool empty = rows.empty() || columns.empty();
+        auto best = filled<kWidth>(empty ? blank : static_cast<W>(-HUGE_VAL));
+        auto where = filled<kWidth>(empty ? kNoPixel : rows.begin * map_width + columns.begin);
+        scan(map, rows, columns, best, where);
+        keep(column, where);
+        emit(best);
+      }
+    };
+    using Where = Vec<int32_t, kWidth>;
+    if (!argmax.data) return walk([](int /*column*/, const Where& /*where*/) {});
+    int32_t* winners = argmax.at<int32_t>(first.roi, first.channel, first.row);
+    walk([&](int column, const Where& where) { store(winners + column * argmax.stride_x, where); });
+  }
+
+  __device__ __forceinline__ int pixel_of(const char* /*table*/, Columns columns, int slot) const {
+    return columns.first + slot;
+  }
+
+  template <int kWidth, int kLoads = tuning::kForwardLoads<kWidth>, typename Read>
+  __device__ __forceinline__ Cell<kWidth> down(const char* table, int row, const Read& read) const {
+    const Span rows = reinterpret_cast<const Span*>(table)[row];
+    Cell<kWidth> cell = {filled<kWidth>(static_cast<W>(-HUGE_VAL)), filled<kWidth>(rows.begin)};
+#pragma unroll 1
+    for (int y = rows.begin; y < rows.end; y += kLoads) {
+      decltype(read(true, 0)) values[kLoads];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) values[i] = read(y + i < rows.end, y + i);
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+#pragma unroll
+        for (int c = 0; c < kWidth; ++c) {
+          const W value = widen(values[i].at[c]);
+          const bool wins = (y + i < rows.end) & replaces_maximum(value, cell.best.at[c]);
+          cell.best.at[c] = wins ? value : cell.best.at[c];
+          cell.rows.at[c] = wins ? y + i : cell.rows.at[c];
+        }
+      }
+    }
+    return cell;
+  }
+
+  template <int kWidth, typename CellAt>
+  __device__ __forceinline__ Vec<W, kWidth> across(const char* table, Columns columns,
+                                                   const Bin& bin, const CellAt& cell_at,
+                                                   W blank) const {
+    const auto* spans = reinterpret_cast<const Span*>(table);
+    const Span xs = spans[grid.height + bin.column];
+    Vec<W, kWidth> best = filled<kWidth>(blank);
+    Vec<int32_t, kWidth> where = filled<kWidth>(kNoPixel);
+    if (!spans[bin.row].empty() && !xs.empty()) {
+      const Cell<kWidth> first = cell_at(xs.begin - columns.first);
+      best = first.best;
+#pragma unroll
+      for (int c = 0; c < kWidth; ++c) where.at[c] = first.rows.at[c] * map_width + xs.begin;
+#pragma unroll 1
+      for (int x = xs.begin + 1; x < xs.end; ++x) {
+        const Cell<kWidth> cell = cell_at(x - columns.first);
+#pragma unroll
+        for (int c = 0; c < kWidth; ++c) {
+          // The rule is for pixels taken in row-major order, in which either may come first.
+          const int32_t pixel = cell.rows.at[c] * map_width + x;
+          const bool later = pixel > where.at[c];
+          const bool wins = (later & replaces_maximum(cell.best.at[c], best.at[c])) |
+                            (!later & !replaces_maximum(best.at[c], cell.best.at[c]));
+          best.at[c] = wins ? cell.best.at[c] : best.at[c];
+          where.at[c] = wins ? pixel : where.at[c];
+        }
+      }
+    }
+    if (argmax.data) {
+      const Planes<int32_t, kWidth> winners(argmax, bin.roi);
+      winners.write(winners.offset(bin.channel, bin.row, bin.column), where);
+    }
+    return best;
+  }
+
+ private:
+  // Takes the bin's pixels in row-major order, four columns at a time. The last four may overlap
+  // those before, as a pixel seen again changes nothing.
+  template <int kWidth, typename T>
+  __device__ __forceinline__ void scan(const Packed<T, kWidth>& map, Span rows, Span columns,
+                                       Vec<W, kWidth>& best, Vec<int32_t, kWidth>& where) const {
+    if (columns.size() == 1) return scan_down<1>(map, rows, columns.begin, best, where);
+    if (columns.size() == 2) return scan_down<2>(map, rows, columns.begin, best, where);
+    if (columns.size() == 3) return scan_down<3>(map, rows, columns.begin, best, where);
+#pragma unroll 1
+    for (int y = rows.begin; y < rows.end; ++y) {
+#pragma unroll 1
+      for (int x = columns.begin; x < columns.end; x += 4) {
+        take<4>(map, y, lesser(x, columns.end - 4), best, where);
+      }
+    }
+  }
+
+  template <int kColumns, int kWidth, typename T>
+  __device__ __forceinline__ void scan_down(const Packed<T, kWidth>& map, Span rows, int x,
+                                            Vec<W, kWidth>& best,
+                                            Vec<int32_t, kWidth>& where) const {
+#pragma unroll 1
+    for (int y = rows.begin; y < rows.end; ++y) take<kColumns>(map, y, x, best, where);
+  }
+
+  template <int kColumns, int kWidth, typename T>
+  __device__ __forceinline__ void take(const Packed<T, kWidth>& map, int y, int x,
+                                       Vec<W, kWidth>& best, Vec<int32_t, kWidth>& where) const {
+    Vec<T, kWidth> values[kColumns];
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i) values[i] = map.read_if(true, y, x + i);
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i) {
+#pragma unroll
+      for (int c = 0; c < kWidth; ++c) {
+        const W value = widen(values[i].at[c]);
+        const bool wins = replaces_maximum(value, best.at[c]);
+        best.at[c] = wins ? value : best.at[c];
+        where.at[c] = wins ? y * map_width + x + i : where.at[c];
+      }
+    }
+  }
+};
+
+}  // namespace
+
+void solve(const RoiPoolForward& problem, Context& context) {
+  const int width = problem.features.maps[0].width;
+  visit_floating(problem.dtype, [&](auto value) {
+    using T = decltype(value);
+    run_forward<T>(problem, MaxPooler<Wide<T>>{problem.grid, width, problem.argmax},
+                   tuning::kPoolCrowdedPixels, context);
+  });
+}
+
+}  // namespace detection_ops::cuda

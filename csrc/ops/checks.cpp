@@ -1,0 +1,76 @@
+#include "ops/checks.h"
+
+#include "ops/errors.h"
+
+namespace detection_ops {
+namespace {
+
+std::string describe(Sizes sizes) {
+  std::string text;
+  for (const int64_t size : sizes) {
+    text += (text.empty() ? "" : ", ") + (size == Checks::kAny ? "*" : std::to_string(size));
+  }
+  return "[" + text + "]";
+}
+
+std::string device_of(const Tensor& tensor) {
+  if (tensor.is_cuda()) return "cuda:" + std::to_string(tensor.get_device_index());
+  return tensor.is_cpu() ? "cpu" : "another kind of device";
+}
+
+std::string type_of(const Tensor& tensor) {
+  // PyTorch's own codes are the enum's values. Unlike scalar_type(), this reads every one of them.
+  int32_t code = 0;
+  aoti_torch_get_dtype(tensor.get(), &code);
+  return torch::headeronly::toString(static_cast<ScalarType>(code));
+}
+
+}  // namespace
+
+void Checks::tensor(const Tensor& tensor, const std::string& name, const char* layout,
+                    std::initializer_list<int64_t> shape) const {
+  if (!tensor.defined()) fail(name, "a tensor", "None");
+  if (tensor.is_cuda() != first_.is_cuda() || tensor.is_cpu() != first_.is_cpu() ||
+      tensor.get_device_index() != first_.get_device_index()) {
+    fail(name, "on the same device as the first argument, " + device_of(first_), device_of(tensor));
+  }
+  const Sizes sizes = tensor.sizes();
+  const Sizes expected(shape);
+  bool matches = sizes.size() == expected.size();
+  for (size_t axis = 0; matches && axis < sizes.size(); ++axis) {
+    matches = expected[axis] == kAny || expected[axis] == sizes[axis];
+    if (sizes[axis] > kMaxExtent) {
+      fail(name, "at most " + std::to_string(kMaxExtent) + " long on each axis", describe(sizes));
+    }
+  }
+  if (!matches) {
+    fail(name, std::string("of shape ") + layout + " = " + describe(expected), describe(sizes));
+  }
+}
+
+DType Checks::floating(const Tensor& tensor, const std::string& name) const {
+  const auto dtype = dtype_of(tensor);
+  if (dtype && is_floating(*dtype)) return *dtype;
+  fail(name, "of dtype float16, bfloat16, float32 or float64", type_of(tensor));
+}
+
+void Checks::integer(const Tensor& tensor, const std::string& name) const {
+  const auto dtype = dtype_of(tensor);
+  if (!dtype || is_floating(*dtype)) fail(name, "of an integer dtype", type_of(tensor));
+}
+
+void Checks::real(const Tensor& tensor, const std::string& name) const {
+  if (!dtype_of(tensor)) fail(name, "of a floating-point or integer dtype", type_of(tensor));
+}
+
+void Checks::has_type(const Tensor& tensor, const std::string& name, ScalarType type) const {
+  if (dtype_of(tensor) && tensor.scalar_type() == type) return;
+  fail(name, std::string("of dtype ") + torch::headeronly::toString(type), type_of(tensor));
+}
+
+void Checks::fail(const std::string& name, const std::string& expected,
+                  const std::string& got) const {
+  raise_value_error(op_ + (": " + name) + " must be " + expected + ", got " + got);
+}
+
+}  // namespace detection_ops

@@ -1,0 +1,51 @@
+// Argument checks. Each failure is a ValueError that names the op and the argument, and says what
+// was expected and what came.
+#pragma once
+
+#include <initializer_list>
+#include <sstream>
+#include <string>
+
+#include "ops/tensors.h"
+
+namespace detection_ops {
+
+// Kernels count ROIs, boxes, images, channels, rows and columns in 32 bits, with room to round up.
+constexpr int64_t kMaxExtent = (int64_t{1} << 31) - (1 << 16);
+
+class Checks {
+ public:
+  // Stands for an axis of any size in `shape`.
+  static constexpr int64_t kAny = -1;
+
+  // Every tensor must be on the device of `first`.
+  Checks(const char* op, const Tensor& first) : op_(op), first_(first) {}
+
+  const char* op() const { return op_; }
+
+  template <typename Got>
+  void that(bool holds, const std::string& name, const char* expected, const Got& got) const {
+    if (holds) return;
+    std::ostringstream text;
+    text << got;
+    fail(name, expected, text.str());
+  }
+
+  // Checks device and shape. `layout` is the shape as the docs write it, such as "[K, 5]".
+  void tensor(const Tensor& tensor, const std::string& name, const char* layout,
+              std::initializer_list<int64_t> shape) const;
+
+  DType floating(const Tensor& tensor, const std::string& name) const;
+  void integer(const Tensor& tensor, const std::string& name) const;
+  void real(const Tensor& tensor, const std::string& name) const;
+  void has_type(const Tensor& tensor, const std::string& name, ScalarType type) const;
+
+ private:
+  [[noreturn]] void fail(const std::string& name, const std::string& expected,
+                         const std::string& got) const;
+
+  const char* op_;
+  Tensor first_;
+};
+
+}  // namespace detection_ops

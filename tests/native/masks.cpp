@@ -1,0 +1,39 @@
+// Pasting masks.
+#include "cpu/masks/solve.h"
+#include "trial.h"
+
+namespace detection_ops::native {
+namespace {
+
+OPS_CASE(paste_masks, trial) {
+  constexpr int kCount = 9;
+  PasteMasks problem{};
+  problem.dtype = trial.each(kFloatingTypes);
+  problem.thresholded = trial.each({false, true});
+  problem.threshold = trial.any({0.0, 0.5});
+  const Shape image = trial.each({Shape{kCount, 1, 3, 2}, Shape{kCount, 1, 37, 53}});
+  const Shape cells = {kCount, 1, 1 + trial.below(9), 1 + trial.below(9)};
+  const Layout layout = trial.any({Layout::kContiguous, Layout::kGapped, Layout::kExpanded});
+  problem.masks =
+      trial.input_maps(problem.dtype, cells, layout, [&] { return trial.between(0, 1); });
+  problem.growth = PasteMasks::growth_for(problem.masks);
+
+  std::vector<double> corners;
+  for (int row = 0; row < kCount; ++row) {
+    const double x = trial.between(-0.5, 1) * image.width;
+    const double y = trial.between(-0.5, 1) * image.height;
+    for (const double corner : {x, y, x + trial.between(-3, 40), y + trial.between(-3, 40)}) {
+      corners.push_back(trial.one_in(12) ? trial.hostile() : corner);
+    }
+  }
+  const DType box_type = trial.each({DType::kFloat32, DType::kFloat64, DType::kInt64});
+  problem.boxes = trial.input_table(box_type, corners, 4);
+
+  const DType pixel_type = problem.thresholded ? DType::kUInt8 : problem.dtype;
+  problem.images = trial.output_maps(pixel_type, image, Layout::kContiguous);
+  cpu::solve(problem);
+  trial.record(pixel_type, problem.images);
+}
+
+}  // namespace
+}  // namespace detection_ops::native
