@@ -14,29 +14,29 @@
 
 namespace detection_ops {
 
-// Keeps an argument out of template deduction, so that `lesser(a, b)` compiles whether int64_t is
+// Keeps an argument out of template deduction, so that `min(a, b)` compiles whether int64_t is
 // `long` or `long long`. The first argument sets the type.
 template <typename T>
-struct Identity {
+struct TypeIdentity {
   using type = T;
 };
 
 template <typename T>
-using Like = typename Identity<T>::type;
+using NonDeduced = typename TypeIdentity<T>::type;
 
 template <typename T>
-OPS_INLINE constexpr T lesser(T a, Like<T> b) {
+OPS_INLINE constexpr T min(T a, NonDeduced<T> b) {
   return b < a ? b : a;
 }
 
 template <typename T>
-OPS_INLINE constexpr T greater(T a, Like<T> b) {
+OPS_INLINE constexpr T max(T a, NonDeduced<T> b) {
   return a < b ? b : a;
 }
 
 template <typename T>
-OPS_INLINE constexpr T clamped(T value, Like<T> low, Like<T> high) {
-  return lesser(greater(value, low), high);
+OPS_INLINE constexpr T clamp(T value, NonDeduced<T> low, NonDeduced<T> high) {
+  return min(max(value, low), high);
 }
 
 // Also for vectors.
@@ -47,7 +47,7 @@ OPS_INLINE auto is_nan(const V& value) {
 
 // For `a >= 0` and `b > 0`.
 template <typename T>
-OPS_INLINE constexpr T ceil_div(T a, Like<T> b) {
+OPS_INLINE constexpr T ceil_div(T a, NonDeduced<T> b) {
   return (a + b - 1) / b;
 }
 
@@ -71,7 +71,7 @@ struct Span {
 
   OPS_INLINE int size() const { return end - begin; }
   OPS_INLINE bool empty() const { return end <= begin; }
-  OPS_INLINE bool meets(Span other) const { return begin < other.end && other.begin < end; }
+  OPS_INLINE bool overlaps(Span other) const { return begin < other.end && other.begin < end; }
 };
 
 }  // namespace detection_ops

@@ -44,7 +44,7 @@ template <typename T>
 using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
 // The host's conversions are free of branches, so that loops over them vectorise.
-OPS_INLINE uint32_t choose_bits(bool condition, uint32_t if_true, uint32_t if_false) {
+OPS_INLINE uint32_t select_bits(bool condition, uint32_t if_true, uint32_t if_false) {
   const uint32_t mask = 0U - static_cast<uint32_t>(condition);
   return (if_true & mask) | (if_false & ~mask);
 }
@@ -71,9 +71,9 @@ OPS_INLINE float widen(Float16 value) {
   const int32_t magnitude = value.bits & 0x7fff;
   const uint32_t normal = (static_cast<uint32_t>(magnitude) << 13) + kRebias;
   const auto subnormal = bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
-  const uint32_t finite = choose_bits(magnitude < 0x0400, subnormal, normal);
+  const uint32_t finite = select_bits(magnitude < 0x0400, subnormal, normal);
   const uint32_t sign = (value.bits & 0x8000U) << 16;
-  return bit_cast<float>(sign | choose_bits(magnitude >= 0x7c00, normal + kRebias, finite));
+  return bit_cast<float>(sign | select_bits(magnitude >= 0x7c00, normal + kRebias, finite));
 #endif
 }
 
@@ -92,7 +92,7 @@ OPS_INLINE BFloat16 narrow<BFloat16>(float value) {
 #else
   const auto bits = bit_cast<uint32_t>(value);
   const uint32_t rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
-  return {static_cast<uint16_t>(choose_bits((bits & 0x7fffffffU) > 0x7f800000U, 0x7fc0, rounded))};
+  return {static_cast<uint16_t>(select_bits((bits & 0x7fffffffU) > 0x7f800000U, 0x7fc0, rounded))};
 #endif
 }
 
@@ -109,15 +109,15 @@ OPS_INLINE Float16 narrow<Float16>(float value) {
   const uint32_t normal = (magnitude - kRebias + 0xfffU + ((magnitude >> 13) & 1U)) >> 13;
   // The last place of 0.5 is 2^-24, the subnormal step, so the addition does the rounding.
   const uint32_t subnormal = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0.5F) - 0x3f000000U;
-  const uint32_t finite = choose_bits(magnitude < 0x38800000U, subnormal, normal);
-  const uint32_t special = choose_bits(magnitude > 0x7f800000U, 0x7e00, 0x7c00);
+  const uint32_t finite = select_bits(magnitude < 0x38800000U, subnormal, normal);
+  const uint32_t special = select_bits(magnitude > 0x7f800000U, 0x7e00, 0x7c00);
   const uint32_t sign = (bits >> 16) & 0x8000U;
-  return {static_cast<uint16_t>(sign | choose_bits(magnitude >= 0x47800000U, special, finite))};
+  return {static_cast<uint16_t>(sign | select_bits(magnitude >= 0x47800000U, special, finite))};
 #endif
 }
 
 template <typename T>
-OPS_INLINE T not_a_number() {
+OPS_INLINE T quiet_nan() {
   return narrow<T>(bit_cast<float>(0x7fc00000U));
 }
 

@@ -52,7 +52,7 @@ OPS_INLINE void write_floating(void* data, DType dtype, int64_t index, T value) 
 }
 
 // A vector or matrix.
-struct Table {
+struct View2d {
   const void* data = nullptr;
   int64_t row_stride = 0;
   int64_t column_stride = 0;
@@ -67,12 +67,12 @@ struct Table {
 
 // A dense vector of float or double.
 template <typename T>
-Table table_over(const T* data, int rows) {
+View2d vector_view(const T* data, int rows) {
   return {data, 1, 0, rows, std::is_same_v<T, double> ? DType::kFloat64 : DType::kFloat32};
 }
 
 // A batch of boxes or scores, with up to four axes.
-struct Array {
+struct StridedView {
   const void* data = nullptr;
   int64_t strides[4] = {};
   DType dtype = DType::kFloat32;
@@ -88,7 +88,7 @@ struct Array {
 };
 
 // An [N, C, H, W] tensor: feature maps, pooled bins, or the gradient of either.
-struct Maps {
+struct View4d {
   void* data = nullptr;
   int64_t stride_n = 0;
   int64_t stride_c = 0;
@@ -111,8 +111,8 @@ struct Maps {
     return static_cast<T*>(data) + offset(n, c, y, x);
   }
 
-  // The same shape, dense and channels-last, over other memory.
-  Maps channels_last_at(void* memory) const {
+  // The same shape, dense and NHWC, over other memory.
+  View4d channels_last_at(void* memory) const {
     const int64_t pixel = channels;
     return {memory, area() * pixel, 1, width * pixel, pixel, count, channels, height, width};
   }

@@ -65,24 +65,23 @@ Tensor allocate_dense(const Tensor& like, ScalarType type, std::initializer_list
   const Sizes sizes(shape);
   std::array<int64_t, 3> strides = {1, 1, 1};
   for (size_t axis = sizes.size() - 1; axis > 0; --axis) {
-    strides.at(axis - 1) = strides.at(axis) * greater(sizes[axis], 1);
+    strides.at(axis - 1) = strides.at(axis) * max(sizes[axis], 1);
   }
   return allocate(like, type, sizes, {strides.data(), sizes.size()});
 }
 
-Tensor allocate_maps(const Tensor& like, ScalarType type, const MapsShape& shape,
-                     bool channels_last) {
+Tensor allocate_4d(const Tensor& like, ScalarType type, const Shape4d& shape, bool channels_last) {
   // The strides are PyTorch's own for each format, also where a size is zero.
   const auto [n, c, h, w] = shape;
-  const double row_elements = static_cast<double>(greater(c, 1)) * static_cast<double>(h * w);
+  const double row_elements = static_cast<double>(max(c, 1)) * static_cast<double>(h * w);
   if (row_elements > 0x1p62) raise_out_of_memory(device_name(like), row_elements);
   if (channels_last) return allocate(like, type, {n, c, h, w}, {h * w * c, 1, w * c, c});
-  const int64_t row = greater(w, 1);
-  const int64_t map = greater(h, 1) * row;
-  return allocate(like, type, {n, c, h, w}, {greater(c, 1) * map, map, row, 1});
+  const int64_t row = max(w, 1);
+  const int64_t map = max(h, 1) * row;
+  return allocate(like, type, {n, c, h, w}, {max(c, 1) * map, map, row, 1});
 }
 
-Tensor head_of(const Tensor& vector, int64_t size) {
+Tensor prefix_of(const Tensor& vector, int64_t size) {
   const int64_t stride = 1;
   AtenTensorHandle handle = nullptr;
   TORCH_ERROR_CODE_CHECK(
@@ -90,20 +89,20 @@ Tensor head_of(const Tensor& vector, int64_t size) {
   return Tensor(handle);
 }
 
-Table table_of(const Tensor& tensor) {
+View2d view_2d(const Tensor& tensor) {
   const Sizes strides = tensor.strides();
   return {data_of(tensor), strides[0], strides.size() > 1 ? strides[1] : 0,
           static_cast<int>(tensor.size(0)), dtype_of(tensor).value_or(DType{})};
 }
 
-Array array_of(const Tensor& tensor) {
+StridedView strided_view(const Tensor& tensor) {
   const Sizes strides = tensor.strides();
-  Array array = {data_of(tensor), {}, dtype_of(tensor).value_or(DType{})};
+  StridedView array = {data_of(tensor), {}, dtype_of(tensor).value_or(DType{})};
   std::copy(strides.begin(), strides.end(), array.strides);
   return array;
 }
 
-Maps maps_of(const Tensor& tensor) {
+View4d view_4d(const Tensor& tensor) {
   const Sizes strides = tensor.strides();
   const Sizes sizes = tensor.sizes();
   const auto size = [&](size_t axis) { return static_cast<int>(sizes[axis]); };
@@ -111,7 +110,7 @@ Maps maps_of(const Tensor& tensor) {
           size(0),         size(1),    size(2),    size(3)};
 }
 
-int64_t* integers_of(const Tensor& result) {
+int64_t* int64_data(const Tensor& result) {
   return static_cast<int64_t*>(result.mutable_data_ptr());
 }
 

@@ -8,7 +8,7 @@ namespace detection_ops::native {
 namespace {
 
 // Crowded, and half of them on whole pixels, so that some overlaps equal the threshold.
-Table draw_boxes(Trial& trial, DType dtype, int count) {
+View2d draw_boxes(Trial& trial, DType dtype, int count) {
   const double field = 4 * std::sqrt(count);
   std::vector<double> corners;
   for (int row = 0; row < count; ++row) {
@@ -19,14 +19,14 @@ Table draw_boxes(Trial& trial, DType dtype, int count) {
       corners.push_back(trial.one_in(60) ? trial.hostile() : whole ? std::floor(corner) : corner);
     }
   }
-  return trial.input_table(dtype, corners, 4);
+  return trial.input_2d(dtype, corners, 4);
 }
 
 // Whole numbers below `limit`, so that some tie.
-Table draw_column(Trial& trial, DType dtype, int count, int limit) {
+View2d draw_column(Trial& trial, DType dtype, int count, int limit) {
   std::vector<double> values(count);
   for (double& value : values) value = trial.one_in(30) ? trial.hostile() : trial.below(limit) - 1;
-  return trial.input_table(dtype, values);
+  return trial.input_2d(dtype, values);
 }
 
 Nms draw_nms(Trial& trial, DType dtype, int count, int groups) {
@@ -65,7 +65,7 @@ OPS_CASE(nms_of_many, trial) {
 }
 
 // Enough kept, and enough left, for a tree.
-OPS_CASE(nms_by_tree, trial) {
+OPS_CASE(nms_bvh, trial) {
   constexpr int kCount = 12000;
   Nms problem = draw_nms(trial, trial.each({DType::kFloat32, DType::kFloat64}), kCount, 0);
   problem.rule.threshold = 0.5;
@@ -86,7 +86,7 @@ OPS_CASE(soft_nms, trial) {
 }
 
 // The table's rows, split into [images, rows, classes], and then its columns.
-Array as_batch(const Table& table, int64_t rows, int64_t classes) {
+StridedView as_batch(const View2d& table, int64_t rows, int64_t classes) {
   const int64_t stride = table.row_stride;
   return {table.data,
           {rows * classes * stride, classes * stride, stride, table.column_stride},
@@ -129,7 +129,7 @@ OPS_CASE(multiclass_nms, trial) {
 OPS_CASE(box_iou, trial) {
   const DType dtype = trial.each({DType::kFloat32, DType::kFloat64, DType::kInt16});
   const auto draw_set = [&](int count) {
-    const Table table = draw_boxes(trial, dtype, count);
+    const View2d table = draw_boxes(trial, dtype, count);
     return BoxSets{{table.data, {0, table.row_stride, table.column_stride}, dtype}, count};
   };
   BoxIou problem{draw_set(trial.each({1, 70})), draw_set(trial.each({3, 16, 1030})), 1,

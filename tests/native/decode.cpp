@@ -9,15 +9,15 @@ constexpr int kImages = 2;
 constexpr int kRows = 12;
 constexpr int kColumns = 2;
 
-Table draw_table(Trial& trial, DType dtype, int rows, int columns, double low, double high) {
+View2d draw_table(Trial& trial, DType dtype, int rows, int columns, double low, double high) {
   std::vector<double> values(static_cast<size_t>(rows) * columns);
   for (double& value : values) {
     value = trial.one_in(30) ? trial.hostile() : trial.between(low, high);
   }
-  return trial.input_table(dtype, values, columns);
+  return trial.input_2d(dtype, values, columns);
 }
 
-DType draw_decoder(Trial& trial, Candidates& problem) {
+DType draw_decoder(Trial& trial, DecodeProblem& problem) {
   const DType dtype = trial.each({DType::kFloat16, DType::kBFloat16, DType::kFloat32});
   const DType box_type = trial.each({dtype, DType::kFloat32});
   problem.decoder = {{2, 2, 1, 1}, {0.5, 0.5, 1, 1}, 4, 1, dtype, box_type};
@@ -45,7 +45,7 @@ OPS_CASE(decode_proposals, trial) {
   const DType dtype = draw_decoder(trial, problem);
   problem.scores = draw_table(trial, dtype, kImages, kRows, -1, 1);
   for (int i = 0; i < kColumns; ++i) {
-    const Maps maps = trial.input_maps(dtype, {kImages, 12, 2, 3}, Layout::kGapped,
+    const View4d maps = trial.input_4d(dtype, {kImages, 12, 2, 3}, Layout::kGapped,
                                        [&] { return trial.between(-2, 2); });
     // Some of the chosen anchors are not among the level's 18.
     problem.levels[i] = {

@@ -12,11 +12,11 @@ OPS_CASE(paste_masks, trial) {
   problem.thresholded = trial.each({false, true});
   problem.threshold = trial.any({0.0, 0.5});
   const Shape image = trial.each({Shape{kCount, 1, 3, 2}, Shape{kCount, 1, 37, 53}});
-  const Shape cells = {kCount, 1, 1 + trial.below(9), 1 + trial.below(9)};
+  const Shape texels = {kCount, 1, 1 + trial.below(9), 1 + trial.below(9)};
   const Layout layout = trial.any({Layout::kContiguous, Layout::kGapped, Layout::kExpanded});
   problem.masks =
-      trial.input_maps(problem.dtype, cells, layout, [&] { return trial.between(0, 1); });
-  problem.growth = PasteMasks::growth_for(problem.masks);
+      trial.input_4d(problem.dtype, texels, layout, [&] { return trial.between(0, 1); });
+  problem.box_scale = PasteMasks::box_scale_for(problem.masks);
 
   std::vector<double> corners;
   for (int row = 0; row < kCount; ++row) {
@@ -27,10 +27,10 @@ OPS_CASE(paste_masks, trial) {
     }
   }
   const DType box_type = trial.each({DType::kFloat32, DType::kFloat64, DType::kInt64});
-  problem.boxes = trial.input_table(box_type, corners, 4);
+  problem.boxes = trial.input_2d(box_type, corners, 4);
 
   const DType pixel_type = problem.thresholded ? DType::kUInt8 : problem.dtype;
-  problem.images = trial.output_maps(pixel_type, image, Layout::kContiguous);
+  problem.images = trial.output_4d(pixel_type, image, Layout::kContiguous);
   cpu::solve(problem);
   trial.record(pixel_type, problem.images);
 }

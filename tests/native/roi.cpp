@@ -35,7 +35,7 @@ RoiSource draw_rois(Trial& trial, int levels) {
       if (!per_image) rows.push_back(trial.one_in(10) ? -1 : trial.below(kImages));
       add_corners(trial, rows);
     }
-    source.tables.push_back({trial.input_table(dtype, rows, per_image ? 4 : 5),
+    source.tables.push_back({trial.input_2d(dtype, rows, per_image ? 4 : 5),
                              per_image ? image : BoxTable::kImageInRow, source.count});
     source.count += count;
   }
@@ -49,7 +49,7 @@ RoiSource draw_rois(Trial& trial, int levels) {
   } else {
     std::vector<double> chosen(source.count);
     for (double& level : chosen) level = trial.below(levels);
-    decoder.chosen_levels = trial.input_table(DType::kInt64, chosen);
+    decoder.chosen_levels = trial.input_2d(DType::kInt64, chosen);
   }
   return source;
 }
@@ -70,8 +70,8 @@ RoiProblem draw_problem(Trial& trial, Pass pass, int levels) {
     return spiked && trial.one_in(200) ? trial.hostile() : trial.between(-4, 4);
   };
   const auto maps = [&](Shape shape, Pass read_in) {
-    return pass == read_in ? trial.input_maps(problem.dtype, shape, read, value)
-                           : trial.output_maps(problem.dtype, shape, written);
+    return pass == read_in ? trial.input_4d(problem.dtype, shape, read, value)
+                           : trial.output_4d(problem.dtype, shape, written);
   };
   const int height = trial.one_in(8) ? trial.below(2) : 19 / shrink;
   const int width = trial.one_in(8) ? trial.below(2) : 37 / shrink;
@@ -100,7 +100,7 @@ Problem draw_pool(Trial& trial, Pass pass) {
   return {common, {common.pooled.height, common.pooled.width}, {}};
 }
 
-Shape shape_of(const Maps& maps) {
+Shape shape_of(const View4d& maps) {
   return {maps.count, maps.channels, maps.height, maps.width};
 }
 
@@ -121,18 +121,18 @@ OPS_CASE(roi_align_swept, trial) {
   problem.dtype = trial.each({DType::kFloat32, DType::kBFloat16});
   const Layout layout = trial.each({Layout::kContiguous, Layout::kChannelsLast});
   problem.features.levels = 1;
-  problem.features.maps[0] = trial.input_maps(problem.dtype, {1, kChannels, kHeight, kWidth},
-                                              layout, [&] { return trial.between(-4, 4); });
+  problem.features.maps[0] = trial.input_4d(problem.dtype, {1, kChannels, kHeight, kWidth}, layout,
+                                            [&] { return trial.between(-4, 4); });
   std::vector<double> rows;
   for (int k = 0; k < kRois; ++k) {
     const double x = trial.between(-30, kWidth + 10);
     const double y = trial.between(-30, kHeight + 10);
     rows.insert(rows.end(), {0, x, y, x + trial.between(-5, 40), y + trial.between(-5, 40)});
   }
-  const Table boxes = trial.input_table(DType::kFloat64, rows, 5);
+  const View2d boxes = trial.input_2d(DType::kFloat64, rows, 5);
   problem.rois = {{{boxes, BoxTable::kImageInRow, 0}}, {{1.0}, {}, {}, 1, 1}, kRois};
   problem.grid = {7, 7, 2, true};
-  problem.pooled = trial.output_maps(problem.dtype, {kRois, kChannels, 7, 7}, layout);
+  problem.pooled = trial.output_4d(problem.dtype, {kRois, kChannels, 7, 7}, layout);
   cpu::solve(problem);
   trial.record(problem.dtype, problem.pooled);
 }
@@ -140,14 +140,14 @@ OPS_CASE(roi_align_swept, trial) {
 OPS_CASE(roi_align_backward, trial) {
   const auto problem = draw_align<RoiAlignBackward>(trial, Pass::kBackward);
   cpu::solve(problem);
-  for (const Maps& gradient : problem.features.maps) trial.record(problem.dtype, gradient);
+  for (const View4d& gradient : problem.features.maps) trial.record(problem.dtype, gradient);
 }
 
 OPS_CASE(roi_pool, trial) {
   auto problem = draw_pool<RoiPoolForward>(trial, Pass::kForward);
   if (!trial.one_in(3)) {
     problem.argmax =
-        trial.output_maps(DType::kInt32, shape_of(problem.pooled), Layout::kChannelsLast);
+        trial.output_4d(DType::kInt32, shape_of(problem.pooled), Layout::kChannelsLast);
   }
   cpu::solve(problem);
   trial.record(problem.dtype, problem.pooled);
@@ -156,14 +156,14 @@ OPS_CASE(roi_pool, trial) {
 
 OPS_CASE(roi_pool_backward, trial) {
   auto problem = draw_pool<RoiPoolBackward>(trial, Pass::kBackward);
-  const Maps& gradient = problem.features.maps[0];
+  const View4d& gradient = problem.features.maps[0];
   // The caller supplies the argmax, so it may point outside the map.
   const auto pixel = [&] {
     return trial.one_in(20) ? trial.hostile()
                             : trial.below(static_cast<int>(gradient.area()) + 2) - 1;
   };
   const Layout layout = trial.any({Layout::kContiguous, Layout::kChannelsLast, Layout::kGapped});
-  problem.argmax = trial.input_maps(DType::kInt32, shape_of(problem.pooled), layout, pixel);
+  problem.argmax = trial.input_4d(DType::kInt32, shape_of(problem.pooled), layout, pixel);
   cpu::solve(problem);
   trial.record(problem.dtype, gradient);
 }
@@ -173,7 +173,7 @@ OPS_CASE(bad_image_index, trial) {
   RoiAlignForward problem{};
   problem.op = "roi_align";
   problem.features.levels = 1;
-  const Table row = trial.input_table(DType::kFloat64, {image, 0, 0, 1, 1}, 5);
+  const View2d row = trial.input_2d(DType::kFloat64, {image, 0, 0, 1, 1}, 5);
   problem.rois = {{{row, BoxTable::kImageInRow, 0}}, {{1.0}, {}, {}, 1, kImages}, 1};
   try {
     cpu::solve(problem);

@@ -11,7 +11,7 @@ template <typename T>
 T stored_as(double value) {
   if constexpr (std::is_integral_v<T>) {
     // Not a cast: vectorised for POWER and run under QEMU, that zeroes the value next to a NaN.
-    return static_cast<T>(std::isnan(value) ? 0 : std::llround(clamped(value, -1e18, 1e18)));
+    return static_cast<T>(std::isnan(value) ? 0 : std::llround(clamp(value, -1e18, 1e18)));
   } else {
     return narrow<T>(static_cast<Wide<T>>(value));
   }
@@ -89,7 +89,7 @@ void* Trial::output(DType dtype, int64_t size) {
   return input(dtype, std::vector<double>(size, garbage_));
 }
 
-Table Trial::input_table(DType dtype, const std::vector<double>& values, int columns) {
+View2d Trial::input_2d(DType dtype, const std::vector<double>& values, int columns) {
   const int rows = static_cast<int>(values.size()) / columns;
   if (one_in(2)) return {input(dtype, values), columns, 1, rows, dtype};
   std::vector<double> transposed(values.size());
@@ -98,8 +98,8 @@ Table Trial::input_table(DType dtype, const std::vector<double>& values, int col
   return {input(dtype, transposed), 1, rows, rows, dtype};
 }
 
-Maps Trial::output_maps(DType dtype, Shape shape, Layout layout) {
-  Maps maps = lay_out(shape, layout);
+View4d Trial::output_4d(DType dtype, Shape shape, Layout layout) {
+  View4d maps = lay_out(shape, layout);
   maps.data = output(dtype, maps.elements());
   return maps;
 }
@@ -111,13 +111,13 @@ void Trial::record(double value) {
 }
 
 void Trial::record(DType dtype, const void* data, int64_t size) {
-  const Table values = {data, 1, 0, static_cast<int>(size), dtype};
+  const View2d values = {data, 1, 0, static_cast<int>(size), dtype};
   for (int64_t i = 0; i < size; ++i) record(values.at<double>(i));
 }
 
-Maps Trial::lay_out(Shape shape, Layout layout) {
+View4d Trial::lay_out(Shape shape, Layout layout) {
   const auto strided = [&](int64_t n, int64_t c, int64_t y, int64_t x) {
-    return Maps{nullptr, n, c, y, x, shape.count, shape.channels, shape.height, shape.width};
+    return View4d{nullptr, n, c, y, x, shape.count, shape.channels, shape.height, shape.width};
   };
   const auto planar = [&](int64_t y, int64_t x) {
     return strided(y * shape.height * shape.channels, y * shape.height, y, x);
@@ -134,7 +134,7 @@ Maps Trial::lay_out(Shape shape, Layout layout) {
   }
 }
 
-int64_t Trial::extent_of(const Maps& maps) {
+int64_t Trial::extent_of(const View4d& maps) {
   if (maps.elements() == 0) return 0;
   return maps.offset(maps.count - 1, maps.channels - 1, maps.height - 1, maps.width - 1) + 1;
 }

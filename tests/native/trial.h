@@ -56,28 +56,28 @@ class Trial {
   void* input(DType dtype, const std::vector<double>& values);
   void* output(DType dtype, int64_t size);
   // `values` are in row-major order. The strides are left to chance.
-  Table input_table(DType dtype, const std::vector<double>& values, int columns = 1);
+  View2d input_2d(DType dtype, const std::vector<double>& values, int columns = 1);
   template <typename Draw>
-  Maps input_maps(DType dtype, Shape shape, Layout layout, const Draw& draw) {
-    Maps maps = lay_out(shape, layout);
+  View4d input_4d(DType dtype, Shape shape, Layout layout, const Draw& draw) {
+    View4d maps = lay_out(shape, layout);
     std::vector<double> values(extent_of(maps));
     for (double& value : values) value = draw();
     maps.data = input(dtype, values);
     return maps;
   }
-  Maps output_maps(DType dtype, Shape shape, Layout layout);
+  View4d output_4d(DType dtype, Shape shape, Layout layout);
 
   // Adds to the digest. All NaNs count as one, since processors differ in their sign and payload.
   void record(double value);
   void record(DType dtype, const void* data, int64_t size);
-  void record(DType dtype, const Maps& maps) { record(dtype, maps.data, maps.elements()); }
+  void record(DType dtype, const View4d& maps) { record(dtype, maps.data, maps.elements()); }
 
   int combinations() const { return combinations_; }
   uint64_t digest() const { return digest_; }
 
  private:
-  static Maps lay_out(Shape shape, Layout layout);
-  static int64_t extent_of(const Maps& maps);
+  static View4d lay_out(Shape shape, Layout layout);
+  static int64_t extent_of(const View4d& maps);
 
   int number_;
   int garbage_;

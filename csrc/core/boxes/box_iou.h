@@ -8,7 +8,7 @@ namespace detection_ops {
 
 // The boxes of one side of a BoxIou: [batch, count, 4].
 struct BoxSets {
-  Array boxes;
+  StridedView boxes;
   int count;
 
   template <typename T>

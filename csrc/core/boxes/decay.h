@@ -1,4 +1,4 @@
-// Soft-NMS's rule for lowering a score (Bodla et al., 2017).
+// Soft-NMS's score decay (Bodla et al., 2017).
 #pragma once
 
 #include "core/boxes/overlap.h"
@@ -6,7 +6,7 @@
 
 namespace detection_ops {
 
-// The sum of x^n / n! from n = kTerm to kLast, over its first term.
+// The Taylor series of exp from term kTerm to kLast, over its first term, by Horner's rule.
 template <int kTerm, int kLast, typename T>
 OPS_INLINE T exp_series(T x) {
   if constexpr (kTerm == kLast) {
@@ -20,11 +20,11 @@ OPS_INLINE T exp_series(T x) {
 // last place, which would reorder close scores. This gives the same bits on both, and never more
 // than 1.
 template <typename T>
-OPS_INLINE T exp_of_minus(T x) {
+OPS_INLINE T exp_neg(T x) {
   constexpr bool kSingle = sizeof(T) == sizeof(float);
   constexpr int kFractionBits = kSingle ? 23 : 52;
   constexpr int kBias = kSingle ? 127 : 1023;
-  // ln 2 in two parts. The first is short, so its multiples are exact.
+  // Cody-Waite range reduction: ln 2 in two parts, the first so short that its multiples are exact.
   constexpr auto kLn2High = static_cast<T>(0.693359375);
   constexpr auto kLn2Low = static_cast<T>(-2.1219444005469058e-4);
 
@@ -41,15 +41,15 @@ struct Decay {
   Overlap<T> overlap;  // its threshold is the linear rule's
   bool gaussian;
   T sigma;
-  T least_score;  // not negative, so scores in play never rise
+  T min_score;  // not negative, so active scores never rise
 
-  OPS_INLINE bool in_play(T score) const { return score >= least_score; }
+  OPS_INLINE bool is_active(T score) const { return score >= min_score; }
 
-  // The score that `box` is left with once `chosen` is taken.
-  OPS_INLINE T lowered(T score, const Box<T>& box, const Box<T>& chosen) const {
+  // The score of `box` once `chosen` is selected.
+  OPS_INLINE T decayed(T score, const Box<T>& box, const Box<T>& chosen) const {
     if (!overlap.intersect(box, chosen)) return score;
     const T iou = overlap.iou(box, overlap.area(box), chosen, overlap.area(chosen));
-    if (gaussian) return score * exp_of_minus(iou * iou / sigma);
+    if (gaussian) return score * exp_neg(iou * iou / sigma);
     return iou > overlap.threshold ? score * (1 - iou) : score;
   }
 };

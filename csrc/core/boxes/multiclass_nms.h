@@ -20,9 +20,10 @@ struct Detections {
 
 // A candidate is a row and a label. Its index, `row * classes + label`, breaks ties.
 struct MulticlassNms {
-  Array boxes;   // [images, rows, classes, 4]. Shared boxes have a stride of 0 between classes.
-  Array scores;  // [images, rows, classes]
-  int images;    // at least one
+  StridedView
+      boxes;  // [images, rows, classes, 4]. Shared boxes have a stride of 0 between classes.
+  StridedView scores;  // [images, rows, classes]
+  int images;          // at least one
   int rows;
   int classes;
   BoxFormat format;

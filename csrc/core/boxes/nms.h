@@ -8,9 +8,9 @@ namespace detection_ops {
 
 // `solve` returns how many boxes it kept.
 struct Nms {
-  Table boxes;
-  Table scores;
-  Table groups;  // one group if its data is null
+  View2d boxes;
+  View2d scores;
+  View2d groups;  // one group if its data is null
   OverlapRule rule;
   int max_output;  // from 1 to the number of boxes
   int64_t* kept;   // room for max_output indices

@@ -1,5 +1,5 @@
-// How much two boxes overlap, and whether that drops one of them. This is written once for scalars
-// and for SIMD packs, and rounds alike everywhere, as the build never fuses a multiply-add.
+// How much two boxes overlap, and whether that suppresses one of them. This is written once for
+// scalars and SIMD vectors, and rounds alike everywhere, as the build never fuses a multiply-add.
 #pragma once
 
 #include "core/base.h"
@@ -11,18 +11,18 @@ struct Box {
   V x1, y1, x2, y2;
 };
 
-// What is known of a set of boxes without looking at each.
+// A BVH node's bounds on the boxes under it.
 template <typename V>
 struct Bounds {
   Box<V> hull;
-  V least_area, most_area;
+  V min_area, max_area;
 };
 
-// A metric is a `share` of the boxes that their intersection covers, less a `penalty`. The share
-// must not fall as the intersection grows or as an area shrinks, and the penalty is never negative.
+// A metric is a `ratio` of the intersection to the boxes' areas, less a `penalty`. The ratio must
+// not fall as the intersection grows or as an area shrinks, and the penalty is never negative.
 struct IntersectionOverUnion {
   template <typename V>
-  OPS_INLINE static V share(const V& intersection, const V& area_a, const V& area_b) {
+  OPS_INLINE static V ratio(const V& intersection, const V& area_a, const V& area_b) {
     return intersection / (area_a + area_b - intersection);
   }
 
@@ -34,8 +34,8 @@ struct IntersectionOverUnion {
 
 struct IntersectionOverSmaller : IntersectionOverUnion {
   template <typename V>
-  OPS_INLINE static V share(const V& intersection, const V& area_a, const V& area_b) {
-    return intersection / lesser(area_a, area_b);
+  OPS_INLINE static V ratio(const V& intersection, const V& area_a, const V& area_b) {
+    return intersection / min(area_a, area_b);
   }
 };
 
@@ -45,8 +45,8 @@ struct DistanceIntersectionOverUnion : IntersectionOverUnion {
   OPS_INLINE static V penalty(const Box<V>& a, const Box<V>& b, const V& offset) {
     const V dx = ((a.x1 - b.x1) + (a.x2 - b.x2)) / 2;
     const V dy = ((a.y1 - b.y1) + (a.y2 - b.y2)) / 2;
-    const V width = greater(a.x2, b.x2) - lesser(a.x1, b.x1) + offset;
-    const V height = greater(a.y2, b.y2) - lesser(a.y1, b.y1) + offset;
+    const V width = max(a.x2, b.x2) - min(a.x1, b.x1) + offset;
+    const V height = max(a.y2, b.y2) - min(a.y1, b.y1) + offset;
     return (dx * dx + dy * dy) / (width * width + height * height);
   }
 };
@@ -66,67 +66,73 @@ struct Overlap {
     return (box.x2 - box.x1 + offset) * (box.y2 - box.y1 + offset);
   }
 
-  // A cheap test that `exceeded` implies.
+  // A cheap reject: `exceeds_threshold` implies it.
   OPS_INLINE auto intersect(const Box<V>& a, const Box<V>& b) const {
     const V width = shared_width(a, b);
     const V height = shared_height(a, b);
     return (width > V{}) & (height > V{});
   }
 
-  OPS_INLINE auto exceeded(const Box<V>& a, const V& area_a, const Box<V>& b,
-                           const V& area_b) const {
+  OPS_INLINE auto exceeds_threshold(const Box<V>& a, const V& area_a, const Box<V>& b,
+                                    const V& area_b) const {
     return intersect(a, b) & (measure(a, area_a, b, area_b) > threshold);
   }
 
-  // False only if `exceeded` is false for every box within `bounds`. Rounding cannot break this:
-  // the steps are those of `exceeded`, and each rounded step is monotonic.
-  OPS_INLINE auto may_be_exceeded(const Box<V>& box, const V& area, const Bounds<V>& bounds) const {
-    const V most = lesser(intersection(box, bounds.hull), bounds.most_area);
-    const V share = metric == Metric::kIos
-                        ? IntersectionOverSmaller::share(most, area, bounds.least_area)
-                        : IntersectionOverUnion::share(most, area, bounds.least_area);
-    return intersect(box, bounds.hull) & (share > threshold);
+  // The BVH's conservative test: false only if `exceeds_threshold` is false for every box within
+  // `bounds`. Rounding cannot break this, as the steps are the same and each is monotonic.
+  OPS_INLINE auto may_exceed_threshold(const Box<V>& box, const V& area,
+                                       const Bounds<V>& bounds) const {
+    const V max_intersection = min(intersection(box, bounds.hull), bounds.max_area);
+    const V ratio = metric == Metric::kIos
+                        ? IntersectionOverSmaller::ratio(max_intersection, area, bounds.min_area)
+                        : IntersectionOverUnion::ratio(max_intersection, area, bounds.min_area);
+    return intersect(box, bounds.hull) & (ratio > threshold);
   }
 
-  // Scalars only. To exceed the threshold with `box`, another must reach that share of the way into
-  // it from each side. So it passes `enters` with this smaller box, whose edges may cross.
-  OPS_INLINE Box<V> core_of(const Box<V>& box) const {
-    const V least = metric == Metric::kIos ? 0 : lesser(threshold, 1);
-    const auto inset = [&](V side) { return V(0.99) * least * (side + offset) - V(1.01) * offset; };
+  // Scalars only. To exceed the threshold with `box`, another must extend that fraction of the way
+  // into it from each side. So it passes `overlaps_inner` with this inset box, whose edges may
+  // cross.
+  OPS_INLINE Box<V> inner_box(const Box<V>& box) const {
+    const V min_ratio = metric == Metric::kIos ? 0 : min(threshold, 1);
+    const auto inset = [&](V side) {
+      return V(0.99) * min_ratio * (side + offset) - V(1.01) * offset;
+    };
     const V dx = inset(box.x2 - box.x1);
     const V dy = inset(box.y2 - box.y1);
-    const Box<V> core = {box.x1 + dx, box.y1 + dy, box.x2 - dx, box.y2 - dy};
-    // Rounding could defeat the margins, so each edge is proved, by the steps of `exceeded`.
-    const auto too_little = [&](const Box<V>& part) {
-      return !intersect(box, part) | (intersection(box, part) / area(box) < V(0.999) * least);
+    const Box<V> inner = {box.x1 + dx, box.y1 + dy, box.x2 - dx, box.y2 - dy};
+    // Rounding could defeat the margins, so each edge is proved, by the steps of
+    // `exceeds_threshold`.
+    const auto below_threshold = [&](const Box<V>& part) {
+      return !intersect(box, part) | (intersection(box, part) / area(box) < V(0.999) * min_ratio);
     };
-    const bool proved = too_little({box.x1, box.y1, core.x1, box.y2}) &
-                        too_little({box.x1, box.y1, box.x2, core.y1}) &
-                        too_little({core.x2, box.y1, box.x2, box.y2}) &
-                        too_little({box.x1, core.y2, box.x2, box.y2});
+    const bool proved = below_threshold({box.x1, box.y1, inner.x1, box.y2}) &
+                        below_threshold({box.x1, box.y1, box.x2, inner.y1}) &
+                        below_threshold({inner.x2, box.y1, box.x2, box.y2}) &
+                        below_threshold({box.x1, inner.y2, box.x2, box.y2});
     const auto infinity = static_cast<V>(bit_cast<float>(0x7f800000U));
-    return proved ? core : Box<V>{-infinity, -infinity, infinity, infinity};
+    return proved ? inner : Box<V>{-infinity, -infinity, infinity, infinity};
   }
 
-  OPS_INLINE static bool enters(const Box<V>& other, const Box<V>& core) {
-    return (other.x2 > core.x1) & (other.y2 > core.y1) & (other.x1 < core.x2) &
-           (other.y1 < core.y2);
+  OPS_INLINE static bool overlaps_inner(const Box<V>& other, const Box<V>& inner) {
+    return (other.x2 > inner.x1) & (other.y2 > inner.y1) & (other.x1 < inner.x2) &
+           (other.y1 < inner.y2);
   }
 
   // From 0 to 1. It is 0 also where an area overflows or underflows.
   OPS_INLINE V iou(const Box<V>& a, const V& area_a, const Box<V>& b, const V& area_b) const {
-    const V share = IntersectionOverUnion::share(intersection(a, b), area_a, area_b);
-    return (intersect(a, b) & (share > V{})) ? share : V{};
+    const V ratio = IntersectionOverUnion::ratio(intersection(a, b), area_a, area_b);
+    return (intersect(a, b) & (ratio > V{})) ? ratio : V{};
   }
 
   // A box that intersects nothing.
-  OPS_INLINE static Box<V> nowhere() { return {2, 2, -2, -2}; }
+  OPS_INLINE static Box<V> empty_box() { return {2, 2, -2, -2}; }
 
-  // Scalars only. Zero-area, flipped and non-finite boxes become `nowhere`, so no NaN is compared.
+  // Scalars only. Zero-area, flipped and non-finite boxes become `empty_box`, so no NaN is
+  // compared.
   OPS_INLINE Box<V> sanitised(const Box<V>& box) const {
     const bool finite =
         is_finite(box.x1) && is_finite(box.y1) && is_finite(box.x2) && is_finite(box.y2);
-    return finite && intersect(box, box) ? box : nowhere();
+    return finite && intersect(box, box) ? box : empty_box();
   }
 
  private:
@@ -144,7 +150,7 @@ struct Overlap {
   template <typename Policy>
   OPS_INLINE V measure_by(const Box<V>& a, const V& area_a, const Box<V>& b,
                           const V& area_b) const {
-    return Policy::share(intersection(a, b), area_a, area_b) - Policy::penalty(a, b, offset);
+    return Policy::ratio(intersection(a, b), area_a, area_b) - Policy::penalty(a, b, offset);
   }
 
   // Meaningful only where the boxes intersect.
@@ -165,7 +171,7 @@ struct Overlap {
 #ifdef __CUDA_ARCH__
     return fmin(high_a, high_b) - fmax(low_a, low_b) + offset;  // one instruction each, not two
 #else
-    return lesser(high_a, high_b) - greater(low_a, low_b) + offset;
+    return min(high_a, high_b) - max(low_a, low_b) + offset;
 #endif
   }
 };

@@ -6,16 +6,16 @@
 
 namespace detection_ops {
 
-// Scores never rise, so the order of choice over all groups is the order of the final scores.
+// Scores never rise, so the selection order over all groups is the order of the final scores.
 struct SoftNms : Nms {
   bool gaussian;
   double sigma;
-  double least_score;
+  double min_score;
   void* kept_scores;  // room for max_output, of the scores' type
 
   template <typename T>
   OPS_INLINE Decay<T> decay() const {
-    return {rule.in<T>(), gaussian, static_cast<T>(sigma), static_cast<T>(least_score)};
+    return {rule.in<T>(), gaussian, static_cast<T>(sigma), static_cast<T>(min_score)};
   }
 
   template <typename T>

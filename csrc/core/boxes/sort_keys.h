@@ -1,4 +1,5 @@
-// Integer keys for NMS's two relations: the order of scores, and the equality of groups.
+// Radix-sortable integer keys for NMS's two relations: the order of scores, and the equality of
+// groups.
 #pragma once
 
 #include "core/views.h"
@@ -24,7 +25,7 @@ OPS_INLINE KeyOf<Score> score_key(Score score) {
 }
 
 template <typename Key>
-OPS_INLINE Key score_key(const Table& scores, int row) {
+OPS_INLINE Key score_key(const View2d& scores, int row) {
   return score_key(scores.at<ScoreOf<Key>>(row));
 }
 
@@ -34,28 +35,28 @@ auto visit_score_key(DType dtype, const Visit& visit) {
   return dtype == DType::kFloat64 ? visit(uint64_t{}) : visit(uint32_t{});
 }
 
-// A candidate's place in the order: the lesser is the better.
+// A candidate's total order: the smaller key is the higher score.
 template <typename Key>
-struct alignas(2 * sizeof(Key)) Standing {
+struct alignas(2 * sizeof(Key)) SortKey {
   Key score;
   uint32_t index;  // breaks ties
 
-  // After every candidate.
-  OPS_INLINE static Standing last() { return {~Key{0}, ~0U}; }
+  // The sentinel, after every candidate.
+  OPS_INLINE static SortKey last() { return {~Key{0}, ~0U}; }
   OPS_INLINE bool is_last() const { return index == ~0U; }
 
-  OPS_INLINE bool operator<(const Standing& other) const {
+  OPS_INLINE bool operator<(const SortKey& other) const {
     return (score < other.score) | ((score == other.score) & (index < other.index));
   }
 };
 
 template <typename Score>
-OPS_INLINE Standing<KeyOf<Score>> standing_of(Score score, int index) {
+OPS_INLINE SortKey<KeyOf<Score>> sort_key_of(Score score, int index) {
   return {score_key(score), static_cast<uint32_t>(index)};
 }
 
 // Equal ids have equal keys. All NaNs are one group.
-OPS_INLINE uint64_t group_key(const Table& groups, int row) {
+OPS_INLINE uint64_t group_key(const View2d& groups, int row) {
   return is_floating(groups.dtype) ? score_key<uint64_t>(groups, row)
                                    : static_cast<uint64_t>(groups.at<int64_t>(row));
 }

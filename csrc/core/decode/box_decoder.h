@@ -19,7 +19,7 @@ OPS_INLINE T rounded_to(DType dtype, T value) {
 
 // (x1, y1, x2, y2), or the deltas (x, y, log width, log height).
 template <typename T>
-struct Quad {
+struct Vec4 {
   T values[4];
 };
 
@@ -31,36 +31,37 @@ struct ImageSize {
 struct BoxDecoder {
   double weights[4];
   double reciprocals[4];  // of the weights
-  double max_growth;
-  double least_side;
+  double max_log_scale;
+  double min_side;
   DType delta_type;
   DType box_type;  // of the exponential and all that follows from it, which autocast widens
 
-  // NaN stays NaN, as `lesser` and `greater` then return their first argument.
+  // NaN stays NaN, as `min` and `max` then return their first argument.
   template <typename T>
-  OPS_INLINE Quad<T> decode(const Quad<T>& reference, const Quad<T>& deltas,
+  OPS_INLINE Vec4<T> decode(const Vec4<T>& reference, const Vec4<T>& deltas,
                             ImageSize image) const {
     constexpr auto kHalf = static_cast<T>(0.5);
-    Quad<T> box{};
+    Vec4<T> box{};
     for (int axis = 0; axis < 2; ++axis) {
       const T low = as_delta(reference.values[axis]);
       const T side = as_delta(as_delta(reference.values[axis + 2]) - low);
       const T middle = as_delta(low + as_delta(kHalf * side));
       const T centre = as_delta(as_delta(unweighted(deltas, axis) * side) + middle);
-      const T growth = as_delta(lesser(unweighted(deltas, axis + 2), static_cast<T>(max_growth)));
-      const T reach = as_box(kHalf * as_box(as_box(exponential(growth)) * side));
+      const T log_scale =
+          as_delta(min(unweighted(deltas, axis + 2), static_cast<T>(max_log_scale)));
+      const T half_side = as_box(kHalf * as_box(as_box(exponential(log_scale)) * side));
       const T limit = as_box(static_cast<T>(axis == 0 ? image.width : image.height));
-      box.values[axis] = clamped(as_box(centre - reach), 0, limit);
-      box.values[axis + 2] = clamped(as_box(centre + reach), 0, limit);
+      box.values[axis] = clamp(as_box(centre - half_side), 0, limit);
+      box.values[axis + 2] = clamp(as_box(centre + half_side), 0, limit);
     }
     return box;
   }
 
   template <typename T>
-  OPS_INLINE bool large_enough(const Quad<T>& box) const {
-    const T least = as_box(static_cast<T>(least_side));
-    return as_box(box.values[2] - box.values[0]) >= least &&
-           as_box(box.values[3] - box.values[1]) >= least;
+  OPS_INLINE bool large_enough(const Vec4<T>& box) const {
+    const T limit = as_box(static_cast<T>(min_side));
+    return as_box(box.values[2] - box.values[0]) >= limit &&
+           as_box(box.values[3] - box.values[1]) >= limit;
   }
 
   template <typename T>
@@ -75,7 +76,7 @@ struct BoxDecoder {
 
   // On CUDA, PyTorch divides by a number by multiplying by its reciprocal.
   template <typename T>
-  OPS_INLINE T unweighted(const Quad<T>& deltas, int column) const {
+  OPS_INLINE T unweighted(const Vec4<T>& deltas, int column) const {
 #ifdef __CUDA_ARCH__
     return as_delta(deltas.values[column] * static_cast<T>(reciprocals[column]));
 #else

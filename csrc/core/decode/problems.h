@@ -1,5 +1,5 @@
-// The boxes and scores that each stage of an R-CNN hands to `multiclass_nms`. A box that is not
-// wanted gets a score of minus infinity, which passes no cut.
+// The boxes and scores that each stage of an R-CNN hands to `multiclass_nms`. A filtered box gets a
+// score of minus infinity, which passes no threshold.
 #pragma once
 
 #include "core/decode/box_decoder.h"
@@ -7,11 +7,11 @@
 namespace detection_ops {
 
 // Some images of a batch: few enough that their sizes travel as a kernel's arguments.
-struct Candidates {
+struct DecodeProblem {
   static constexpr int kMaxImages = 32;
 
   BoxDecoder decoder;
-  Table scores;
+  View2d scores;
   int rows;     // of the results, for each image
   int columns;  // of the resulting scores
   void* result_boxes;
@@ -21,7 +21,7 @@ struct Candidates {
   ImageSize sizes[kMaxImages];
 
   template <typename T>
-  OPS_INLINE void write_box(int64_t index, const Quad<T>& box) const {
+  OPS_INLINE void write_box(int64_t index, const Vec4<T>& box) const {
     for (int i = 0; i < 4; ++i) {
       write_floating(result_boxes, decoder.box_type, 4 * index + i, box.values[i]);
     }
@@ -42,9 +42,9 @@ struct Candidates {
 
 // One level of a region proposal network's output.
 struct AnchorLevel {
-  Array deltas;  // [B, 4A, height, width]
-  Table cell;    // [A, 4]: the anchors of the first position
-  Table chosen;  // [B, K] anchors, numbered by row, then column, then place in the cell
+  StridedView deltas;  // [B, 4A, height, width]
+  View2d cell;         // [A, 4]: the anchors of the first position
+  View2d chosen;       // [B, K] anchors, numbered by row, then column, then place in the cell
   int height;
   int width;
   int stride_y;
@@ -53,7 +53,7 @@ struct AnchorLevel {
 
   // False if the level has no such anchor.
   template <typename T>
-  OPS_INLINE bool read(int image, int64_t number, Quad<T>& anchor, Quad<T>& its_deltas) const {
+  OPS_INLINE bool read(int image, int64_t number, Vec4<T>& anchor, Vec4<T>& its_deltas) const {
     if (number < 0 || cell.rows == 0 || number / cell.rows >= int64_t{height} * width) return false;
     const auto place = static_cast<int>(number % cell.rows);
     const auto y = static_cast<int>(number / cell.rows / width);
@@ -70,11 +70,11 @@ struct AnchorLevel {
 };
 
 // A box for each chosen anchor, with its score in its level's column. `scores` are [B, rows].
-struct DecodeProposals : Candidates {
+struct DecodeProposals : DecodeProblem {
   static constexpr int kMaxLevels = 8;
 
   AnchorLevel levels[kMaxLevels];
-  double least_score;
+  double min_score;
 
   OPS_INLINE int64_t boxes_per_image() const { return rows; }
 
@@ -88,12 +88,12 @@ struct DecodeProposals : Candidates {
     const auto number = level.chosen.at<int64_t>(in_batch, row - level.first_row);
     const auto score = scores.at<double>(in_batch, row);
 
-    Quad<T> anchor{};
-    Quad<T> deltas{};
+    Vec4<T> anchor{};
+    Vec4<T> deltas{};
     const bool exists = level.read(in_batch, number, anchor, deltas);
-    const Quad<T> box = exists ? decoder.decode(anchor, deltas, sizes[image]) : Quad<T>{};
+    const Vec4<T> box = exists ? decoder.decode(anchor, deltas, sizes[image]) : Vec4<T>{};
     const bool wanted =
-        exists && decoder.large_enough(box) && score >= rounded_to(scores.dtype, least_score);
+        exists && decoder.large_enough(box) && score >= rounded_to(scores.dtype, min_score);
     const int64_t index = int64_t{in_batch} * rows + row;
     write_box(index, box);
     for (int i = 0; i < columns; ++i) {
@@ -104,9 +104,9 @@ struct DecodeProposals : Candidates {
 
 // A box for each proposal and class. `scores` are [R, columns], for all the images' proposals in
 // turn. The background, class 0, and the rows that pad an image get empty boxes.
-struct DecodeDetections : Candidates {
-  Table deltas;  // [R, 4 * columns]
-  Table proposals[kMaxImages];
+struct DecodeDetections : DecodeProblem {
+  View2d deltas;  // [R, 4 * columns]
+  View2d proposals[kMaxImages];
   int first_rows[kMaxImages];  // of each image, in `scores` and `deltas`
 
   OPS_INLINE int64_t boxes_per_image() const { return int64_t{rows} * columns; }
@@ -117,12 +117,12 @@ struct DecodeDetections : Candidates {
     const int row = item / columns;
     const int label = item % columns;
     const bool exists = label > 0 && row < proposals[image].rows;
-    Quad<T> box{};
+    Vec4<T> box{};
     double score = 0;
     if (exists) {
       const int in_batch = first_rows[image] + row;
-      Quad<T> proposal{};
-      Quad<T> its_deltas{};
+      Vec4<T> proposal{};
+      Vec4<T> its_deltas{};
       for (int i = 0; i < 4; ++i) {
         proposal.values[i] = proposals[image].at<T>(row, i);
         its_deltas.values[i] = deltas.at<T>(in_batch, 4 * label + i);

@@ -27,27 +27,27 @@ class AlignAxis {
         bins_(bins),
         sampling_ratio_(sampling_ratio),
         size_(size) {
-    const double extent = aligned ? (high - 0.5) - start_ : greater(high - start_, 1.0);
+    const double extent = aligned ? (high - 0.5) - start_ : max(high - start_, 1.0);
     bin_size_ = extent / bins;
     const double samples = sampling_ratio > 0 ? sampling_ratio : ceil(bin_size_);
-    const double least = lesser(start_, start_ + extent);
-    const double most = greater(start_, start_ + extent);
-    if (samples < 1 || samples > kMostSamples || most < -1 || least > size || size == 0) return;
+    const double lowest = min(start_, start_ + extent);
+    const double highest = max(start_, start_ + extent);
+    if (samples < 1 || samples > kMaxSamples || highest < -1 || lowest > size || size == 0) return;
     samples_ = static_cast<int64_t>(samples);
-    reach_ = {static_cast<int>(clamped(least, 0, size - 1)),
-              static_cast<int>(clamped(most + 1, 0, size - 1)) + 1};
+    footprint_ = {static_cast<int>(clamp(lowest, 0, size - 1)),
+                  static_cast<int>(clamp(highest + 1, 0, size - 1)) + 1};
   }
 
   // Holds every tap of every bin.
-  OPS_INLINE Span reach() const { return reach_; }
+  OPS_INLINE Span footprint() const { return footprint_; }
 
   // Holds every bin that has a tap in `pixels`.
-  OPS_INLINE Span bins_reaching(Span pixels) const {
+  OPS_INLINE Span bins_overlapping(Span pixels) const {
     if (fabs(bin_size_) < 0x1p-20) return {0, bins_};
     const double a = (pixels.begin - 1 - start_) / bin_size_;
     const double b = (pixels.end - start_) / bin_size_;
-    return {static_cast<int>(clamped(lesser(a, b) - 1, 0, bins_)),
-            static_cast<int>(clamped(greater(a, b) + 2, 0, bins_))};
+    return {static_cast<int>(clamp(min(a, b) - 1, 0, bins_)),
+            static_cast<int>(clamp(max(a, b) + 2, 0, bins_))};
   }
 
   // Calls `emit(pixel, weight)` for each pixel with a weight in `bin`, in ascending order. Takes
@@ -60,7 +60,7 @@ class AlignAxis {
   // Likewise for those of its pixels that are `wanted`, in time in proportion to those.
   template <typename T, typename Emit>
   OPS_INLINE void for_each_tap(int bin, Span wanted, const Emit& emit) const {
-    if (reach_.empty()) return;
+    if (footprint_.empty()) return;
     // Samples count from one pixel before the first centre to one pixel after the last.
     int64_t first = 0;
     int64_t last = samples_;
@@ -81,8 +81,8 @@ class AlignAxis {
     };
     // Counts are doubles, which hold them exactly and spare the loop its conversions.
     const auto count = static_cast<double>(last - first);
-    const int last_pixel = reach_.end - 1;
-    int pixel = reach_.begin;
+    const int last_pixel = footprint_.end - 1;
+    int pixel = footprint_.begin;
     double here = 0;  // the weight so far of `pixel`
     double next = 0;  // and of `pixel + 1`
     double taken = 0;
@@ -91,7 +91,7 @@ class AlignAxis {
     }
     while (taken < count && pixel < wanted.end) {
       double position = origin + taken * step;
-      const int cell = greater(static_cast<int>(lesser(position, last_pixel)), pixel);
+      const int cell = max(static_cast<int>(min(position, last_pixel)), pixel);
       if (cell != pixel) {
         flush(pixel, here);
         const bool adjacent = cell == pixel + 1;
@@ -104,7 +104,7 @@ class AlignAxis {
       double mass = 1;
       if (step < kDenseStep) {
         mass = run_length(position, cell, step, count - taken);
-        position = lesser(position + 0.5 * (mass - 1) * step, cell + 1);
+        position = min(position + 0.5 * (mass - 1) * step, cell + 1);
       }
       const double fraction = cell < last_pixel && position > cell ? position - cell : 0;
       here += mass * (1 - fraction);
@@ -116,21 +116,21 @@ class AlignAxis {
   }
 
   // Bounds the taps of all bins together. Neighbouring bins share at most three pixels.
-  OPS_INLINE static int64_t most_taps(int bins, int sampling_ratio, int size) {
+  OPS_INLINE static int64_t max_taps(int bins, int sampling_ratio, int size) {
     const int64_t dense = size + int64_t{3} * bins;
-    return sampling_ratio > 0 ? lesser(dense, int64_t{2} * sampling_ratio * bins) : dense;
+    return sampling_ratio > 0 ? min(dense, int64_t{2} * sampling_ratio * bins) : dense;
   }
 
-  // Where a bin's taps go in an array of most_taps, given its first, whatever the other bins do.
-  OPS_INLINE int64_t place_of(int bin, int first_pixel) const {
-    const int64_t most = most_taps(bins_, sampling_ratio_, size_);
-    if (most == int64_t{2} * sampling_ratio_ * bins_) return int64_t{2} * sampling_ratio_ * bin;
+  // Where a bin's taps go in an array of max_taps, given its first, whatever the other bins do.
+  OPS_INLINE int64_t offset_of(int bin, int first_pixel) const {
+    const int64_t highest = max_taps(bins_, sampling_ratio_, size_);
+    if (highest == int64_t{2} * sampling_ratio_ * bins_) return int64_t{2} * sampling_ratio_ * bin;
     return first_pixel + int64_t{3} * (bin_size_ < 0 ? bins_ - 1 - bin : bin);
   }
 
  private:
   // With more samples than this, a pixel weighs under 1e-12 and positions lose their precision.
-  static constexpr double kMostSamples = 0x1p40;
+  static constexpr double kMaxSamples = 0x1p40;
   // Samples further apart than this are cheaper to take one at a time.
   static constexpr double kDenseStep = 0.25;
 
@@ -157,10 +157,10 @@ class AlignAxis {
 
   // How many of the `left` samples from `position` on come before the next pixel centre.
   OPS_INLINE double run_length(double position, int cell, double step, double left) const {
-    if (cell == reach_.end - 1 || step == 0) return left;
+    if (cell == footprint_.end - 1 || step == 0) return left;
     const double next_centre = position < cell ? cell : cell + 1;
     const double further = (next_centre - position) / step;
-    return 1 + floor(lesser(further, left - 1));
+    return 1 + floor(min(further, left - 1));
   }
 
   double start_;
@@ -169,7 +169,7 @@ class AlignAxis {
   int bins_;
   int sampling_ratio_;
   int size_;
-  Span reach_ = {0, 0};
+  Span footprint_ = {0, 0};
 };
 
 struct AlignGrid {
@@ -191,9 +191,9 @@ struct AlignGrid {
   OPS_INLINE AlignAxis columns(const Roi& roi, int size) const { return axis(false, roi, size); }
 
   // Bounds the taps of one ROI, on both axes.
-  OPS_INLINE int64_t most_taps(const Maps& maps) const {
-    return AlignAxis::most_taps(height, sampling_ratio, maps.height) +
-           AlignAxis::most_taps(width, sampling_ratio, maps.width);
+  OPS_INLINE int64_t max_taps(const View4d& maps) const {
+    return AlignAxis::max_taps(height, sampling_ratio, maps.height) +
+           AlignAxis::max_taps(width, sampling_ratio, maps.width);
   }
 };
 

@@ -1,5 +1,5 @@
-// What the op layer hands to a kernel: checked arguments as plain views, with results allocated.
-// Each device has one `solve` per problem, and it writes every element of the results.
+// The ROI ops' problems: checked arguments as plain views, with the results allocated. Each device
+// has one `solve` for each, which writes every element of the results.
 #pragma once
 
 #include <vector>
@@ -16,12 +16,12 @@ struct RoiSource {
 };
 
 // Forward reads `features` and writes `pooled`. Backward holds their gradients, and does the
-// opposite. Whichever is written is dense: contiguous or channels-last.
+// opposite. Whichever is written is dense, in NCHW or NHWC.
 struct RoiProblem {
   const char* op;  // for error messages
   DType dtype;
   Pyramid features;
-  Maps pooled;
+  View4d pooled;
   RoiSource rois;
 };
 
@@ -35,12 +35,12 @@ struct RoiAlignBackward : RoiProblem {
 
 struct RoiPoolForward : RoiProblem {
   PoolGrid grid;
-  Maps argmax;  // int32 `y * width + x`, channels-last. Not wanted if its data is null.
+  View4d argmax;  // int32 `y * width + x`, NHWC. Skipped if its data is null.
 };
 
 struct RoiPoolBackward : RoiProblem {
   PoolGrid grid;
-  Maps argmax;  // any strides. Entries outside the map are ignored.
+  View4d argmax;  // any strides. Entries outside the map are ignored.
 };
 
 }  // namespace detection_ops

@@ -11,7 +11,7 @@ constexpr int kMaxLevels = 16;
 
 // The maps of every level. A single tensor is a pyramid of one level.
 struct Pyramid {
-  Maps maps[kMaxLevels];
+  View4d maps[kMaxLevels];
   int levels = 0;
 };
 
@@ -28,7 +28,7 @@ struct Roi {
 };
 
 // The rectangle of pixels that an ROI may read. Both spans are {0, 0} if there are none.
-struct alignas(16) Reach {
+struct alignas(16) Footprint {
   Span rows;
   Span columns;
 };
@@ -37,7 +37,7 @@ struct alignas(16) Reach {
 struct BoxTable {
   static constexpr int kImageInRow = -1;
 
-  Table table;
+  View2d table;
   int image;
   int first_roi;
 
@@ -51,14 +51,14 @@ struct BoxTable {
 };
 
 // A plane is a (level, image) pair.
-OPS_INLINE int plane_number(int level, int image, int images) {
+OPS_INLINE int plane_index(int level, int image, int images) {
   return level * images + image;
 }
 
 struct RoiDecoder {
   double scales[kMaxLevels];
-  double least_area[kMaxLevels];  // of a box that is sent to this level or a coarser one
-  Table chosen_levels;            // overrides least_area unless its data is null
+  double min_area[kMaxLevels];  // of a box that is sent to this level or a coarser one
+  View2d chosen_levels;         // overrides min_area unless its data is null
   int levels;
   int images;
 
@@ -69,7 +69,7 @@ struct RoiDecoder {
     const double coarsest = std::trunc(-std::log2(scales[levels - 1]));
     for (int level = 1; level < levels; ++level) {
       const double side = canonical_scale * std::exp2(finest + level - canonical_level - 1e-6);
-      least_area[level] = finest + level <= coarsest ? side * side : HUGE_VAL;
+      min_area[level] = finest + level <= coarsest ? side * side : HUGE_VAL;
     }
   }
 
@@ -94,7 +94,7 @@ struct RoiDecoder {
 
   OPS_INLINE int planes() const { return levels * images; }
   OPS_INLINE int plane_of(const Roi& roi) const {
-    return plane_number(roi.level, roi.image, images);
+    return plane_index(roi.level, roi.image, images);
   }
 
  private:
@@ -102,24 +102,24 @@ struct RoiDecoder {
 
   OPS_INLINE int level_of(double area) const {
     int level = 0;
-    while (level + 1 < levels && area >= least_area[level + 1]) ++level;
+    while (level + 1 < levels && area >= min_area[level + 1]) ++level;
     return level;
   }
 };
 
 // What fills the bins of an ROI that is not valid.
 template <typename T>
-OPS_INLINE T filler_for(RoiStatus status) {
-  return status == RoiStatus::kPadding ? T{} : not_a_number<T>();
+OPS_INLINE T fill_value_for(RoiStatus status) {
+  return status == RoiStatus::kPadding ? T{} : quiet_nan<T>();
 }
 
 // `Grid` is AlignGrid or PoolGrid.
 template <typename Grid>
-OPS_INLINE Reach reach_of(const Grid& grid, const Roi& roi, const Maps& maps) {
+OPS_INLINE Footprint footprint_of(const Grid& grid, const Roi& roi, const View4d& maps) {
   if (roi.status != RoiStatus::kValid) return {};
-  const Span rows = grid.rows(roi, maps.height).reach();
-  const Span columns = grid.columns(roi, maps.width).reach();
-  return rows.empty() || columns.empty() ? Reach{} : Reach{rows, columns};
+  const Span rows = grid.rows(roi, maps.height).footprint();
+  const Span columns = grid.columns(roi, maps.width).footprint();
+  return rows.empty() || columns.empty() ? Footprint{} : Footprint{rows, columns};
 }
 
 }  // namespace detection_ops

@@ -1,5 +1,5 @@
-// Pairwise IoU. A task holds some columns in L1 and writes their part of some rows. It is bound by
-// the writes, and by the page faults on a fresh result.
+// Pairwise IoU, cache-blocked: a task holds some columns in L1 and writes their part of some rows.
+// Bound by the stores, and by the page faults on a fresh result.
 #include <algorithm>
 
 #include "cpu/boxes/box_list.h"
@@ -34,13 +34,12 @@ void fill_tile(const BoxIou& problem, int set, Span rows, Span columns, BoxList<
 template <typename T, typename Result>
 void fill(const BoxIou& problem) {
   prefer_huge_pages(problem.iou, problem.offset(problem.batch, 0, 0) * int64_t{sizeof(Result)});
-  const int width = lesser(problem.columns.count, tuning::kIouColumns);
-  const int height = tuning::kIouPairsPerTask / greater(width, kBlockSize);
+  const int width = min(problem.columns.count, tuning::kIouColumns);
+  const int height = tuning::kIouPairsPerTask / max(width, kBlockSize);
   const int64_t across = ceil_div(problem.columns.count, width);
   const int64_t down = ceil_div(problem.rows.count, height);
   const auto tile = [](int64_t index, int size, int total) {
-    return Span{static_cast<int>(index * size),
-                static_cast<int>(lesser((index + 1) * size, total))};
+    return Span{static_cast<int>(index * size), static_cast<int>(min((index + 1) * size, total))};
   };
   // Tasks that run together are in different rows where they can be, and so on different pages.
   for_each_task<BoxList<T>>(problem.batch * across * down, [&](int64_t task, BoxList<T>& boxes) {

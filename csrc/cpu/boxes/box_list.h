@@ -1,4 +1,4 @@
-// A growing list of boxes, in the blocks that the SIMD kernels read.
+// A growing list of boxes, in the AoSoA blocks that the SIMD kernels read.
 #pragma once
 
 #include <vector>
@@ -7,7 +7,7 @@
 
 namespace detection_ops::cpu {
 
-// The last block is padded with boxes that are nowhere.
+// The last block is padded with empty boxes.
 template <typename T>
 class BoxList {
  public:
@@ -30,8 +30,8 @@ class BoxList {
     put(size_++, box, overlap.area(box));
   }
 
-  // Leaves a box that is nowhere in its place.
-  void erase(int place) { put(place, Overlap<T>::nowhere(), 1); }
+  // Leaves an empty box in its place.
+  void erase(int place) { put(place, Overlap<T>::empty_box(), 1); }
 
   Box<T> operator[](int place) const {
     const BoxBlock<T>& block = blocks_[place / kBlockSize];
@@ -39,7 +39,7 @@ class BoxList {
     return {block.x1[lane], block.y1[lane], block.x2[lane], block.y2[lane]};
   }
 
-  // Whether one of these would drop `box`. It tests at least those in `range`.
+  // Whether one of these would suppress `box`. It tests at least those in `range`.
   bool suppress(const Overlap<T>& overlap, const Box<T>& box, Span range) const {
     return kernels_->overlaps_any(overlap, box, blocks() + range.begin / kBlockSize,
                                   blocks() + ceil_div(range.end, kBlockSize));

@@ -1,4 +1,5 @@
-// A tree of boxes that finds those which overlap one too much, and shrinks as they are removed.
+// A 16-wide BVH that finds the boxes whose overlap with one exceeds the threshold. Removing boxes
+// prunes it.
 #pragma once
 
 #include <utility>
@@ -11,12 +12,12 @@
 
 namespace detection_ops::cpu {
 
-// Boxes are known by their place in the list that it is built on. A node has kBlockSize children.
+// Boxes are indexed by their place in the list that it is built on. A node has kBlockSize children.
 template <typename T>
-class BoxTree {
+class Bvh {
  public:
-  // `boxes` is not empty, and is in the order of spatial_key.
-  BoxTree(const Overlap<T>& overlap, BoxList<T> boxes)
+  // `boxes` is not empty, and is in Morton order.
+  Bvh(const Overlap<T>& overlap, BoxList<T> boxes)
       : overlap_(overlap),
         boxes_(std::move(boxes)),
         room_(int64_t{boxes_.size()} + kBlockSize),
@@ -36,8 +37,8 @@ class BoxTree {
     }
   }
 
-  // The places of the boxes left that would drop the one at `place`, or be dropped by it. That one
-  // may be among them. They are valid until the next call.
+  // The remaining boxes that would suppress the one at `place`, or be suppressed by it, by a
+  // breadth-first traversal. That one may be among them. They are valid until the next call.
   Buckets::Items overlapping(int place) {
     const Box<T> box = boxes_[place];
     int* parents = found_;
@@ -45,11 +46,12 @@ class BoxTree {
     int count = 1;
     parents[0] = 0;
     for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
-      count = kernels_.near_nodes(overlap_, box, level->blocks.data(), parents, count, children);
+      count =
+          kernels_.intersect_nodes(overlap_, box, level->blocks.data(), parents, count, children);
       std::swap(parents, children);
     }
     return {children,
-            kernels_.overlapped_boxes(overlap_, box, boxes_.blocks(), parents, count, children)};
+            kernels_.intersect_boxes(overlap_, box, boxes_.blocks(), parents, count, children)};
   }
 
   // Once for each box at most.
@@ -58,7 +60,7 @@ class BoxTree {
     int node = place / kBlockSize;
     for (Level& level : levels_) {
       if (--level.children[node] > 0) return;
-      level.set(node, no_bounds<T>());
+      level.set(node, empty_bounds<T>());
       node /= kBlockSize;
     }
   }
@@ -67,11 +69,11 @@ class BoxTree {
   struct Level {
     explicit Level(int nodes) : blocks(ceil_div(nodes, kBlockSize)), children(nodes) {
       const int padded = ceil_div(nodes, kBlockSize) * kBlockSize;
-      for (int node = 0; node < padded; ++node) set(node, no_bounds<T>());
+      for (int node = 0; node < padded; ++node) set(node, empty_bounds<T>());
     }
 
     void add_child(int node, const Bounds<T>& child) {
-      set(node, joined(bounds(node), child));
+      set(node, merge_bounds(bounds(node), child));
       ++children[node];
     }
 
@@ -79,8 +81,8 @@ class BoxTree {
       const BoundsBlock<T>& block = blocks[node / kBlockSize];
       const int i = node % kBlockSize;
       return {{block.x1[i], block.y1[i], block.x2[i], block.y2[i]},
-              block.least_area[i],
-              block.most_area[i]};
+              block.min_area[i],
+              block.max_area[i]};
     }
 
     void set(int node, const Bounds<T>& bounds) {
@@ -90,8 +92,8 @@ class BoxTree {
       block.y1[i] = bounds.hull.y1;
       block.x2[i] = bounds.hull.x2;
       block.y2[i] = bounds.hull.y2;
-      block.least_area[i] = bounds.least_area;
-      block.most_area[i] = bounds.most_area;
+      block.min_area[i] = bounds.min_area;
+      block.max_area[i] = bounds.max_area;
     }
 
     std::vector<BoundsBlock<T>> blocks;
@@ -102,7 +104,7 @@ class BoxTree {
   Overlap<T> overlap_;
   BoxList<T> boxes_;
   std::vector<Level> levels_;  // leaves first; the last has one block
-  int64_t room_;               // in each of a search's two lists
+  int64_t room_;               // in each of a traversal's two frontiers
   Scratch<int> found_memory_;
   int* found_;
 };

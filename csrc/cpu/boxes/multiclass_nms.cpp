@@ -1,5 +1,5 @@
-// A detector's post-processing, an image to a task. Most of the time goes to reading the scores.
-// Those that pass are sorted only as far as they are needed.
+// A detector's post-processing, one image a task. Most of the time goes to filtering the scores.
+// Those that pass are sorted lazily, only as far as NMS consumes them.
 #include <algorithm>
 #include <vector>
 
@@ -24,43 +24,43 @@ void scan_line(const MulticlassNms& problem, const S* line, int64_t stride, int 
   W copy[tuning::kScoreRun];
   int places[tuning::kScoreRun];
   for (int first = 0; first < count; first += tuning::kScoreRun) {
-    const int length = lesser(count - first, tuning::kScoreRun);
+    const int length = min(count - first, tuning::kScoreRun);
     const W* scores = copy;
     if constexpr (std::is_same_v<S, W>) scores = stride == 1 ? line + first : copy;
     if (scores == copy) copies.pack({line + first * stride, stride, 1}, length, 1, copy);
-    const W* next = scores == copy ? copy : scores + lesser(length, count - first - length);
-    const int found = compute.find_above(scores, length, threshold, next, places);
+    const W* next = scores == copy ? copy : scores + min(length, count - first - length);
+    const int found = compute.filter_above(scores, length, threshold, next, places);
     for (int i = 0; i < found; ++i) visit(first + places[i], scores[places[i]]);
   }
 }
 
-// Calls `visit(standing)` for the scores of an image that pass, in any order.
+// Calls `visit(sort_key)` for the scores of an image that pass, in any order.
 template <typename S, typename Visit>
 void scan_image(const MulticlassNms& problem, int image, const Visit& visit) {
-  const Array& scores = problem.scores;
+  const StridedView& scores = problem.scores;
   const int classes = problem.classes;
   const auto* data = static_cast<const S*>(scores.data);
   if (problem.scores_run_along_rows()) {
     for (int label = 0; label < classes; ++label) {
       scan_line(problem, data + scores.offset(image, 0, label), scores.strides[1], problem.rows,
-                [&](int row, Wide<S> score) { visit(standing_of(score, row * classes + label)); });
+                [&](int row, Wide<S> score) { visit(sort_key_of(score, row * classes + label)); });
     }
     return;
   }
   const int rows_in_line = scores.strides[1] == classes * scores.strides[2] ? problem.rows : 1;
   for (int row = 0; row < problem.rows; row += rows_in_line) {
     scan_line(problem, data + scores.offset(image, row), scores.strides[2], rows_in_line * classes,
-              [&](int i, Wide<S> score) { visit(standing_of(score, row * classes + i)); });
+              [&](int i, Wide<S> score) { visit(sort_key_of(score, row * classes + i)); });
   }
 }
 
 // Its memory is reused from image to image.
 template <typename T, typename Key>
-class Detector {
+class ImageNms {
  public:
   template <typename S>
   void find_candidates(const MulticlassNms& problem, int image) {
-    using Candidate = Standing<Key>;
+    using Candidate = SortKey<Key>;
     if (problem.multi_label) {
       candidates_.clear();
       scan_image<S>(problem, image, [&](Candidate found) { candidates_.push_back(found); });
@@ -69,7 +69,7 @@ class Detector {
     candidates_.assign(problem.rows, Candidate::last());
     scan_image<S>(problem, image, [&](Candidate found) {
       Candidate& best = candidates_[problem.row_of(found.index)];
-      best = lesser(best, found);
+      best = min(best, found);
     });
     const auto is_absent = [](Candidate candidate) { return candidate.is_last(); };
     candidates_.erase(std::remove_if(candidates_.begin(), candidates_.end(), is_absent),
@@ -82,15 +82,15 @@ class Detector {
     kept_.resize(problem.class_agnostic ? 1 : problem.classes);
     for (BoxList<T>& kept : kept_) kept.clear();
 
-    Standing<Key>* best = candidates_.data();
+    SortKey<Key>* best = candidates_.data();
     const auto total = static_cast<int>(candidates_.size());
-    const int count = lesser(total, problem.max_candidates);
-    int64_t wanted = tuning::kFirstShortlist;
+    const int count = min(total, problem.max_candidates);
+    int64_t wanted = tuning::kInitialSortSize;
     int sorted = 0;
     int written = 0;
     for (int rank = 0; rank < count && written < problem.max_detections; ++rank) {
       if (rank == sorted) {
-        sorted += sort_about(wanted, best + rank, total - rank);
+        sorted += partial_sort_approx(wanted, best + rank, total - rank);
         wanted *= 2;
       }
       const uint32_t index = best[rank].index;
@@ -104,22 +104,22 @@ class Detector {
   }
 
  private:
-  std::vector<Standing<Key>> candidates_;
+  std::vector<SortKey<Key>> candidates_;
   std::vector<BoxList<T>> kept_;  // for each group
 };
 
 template <typename T, typename S>
 void detect(const MulticlassNms& problem) {
   const int64_t scores = int64_t{problem.images} * problem.rows * problem.classes;
-  const int per_task = scores < tuning::kThreadsFromScores ? problem.images : 1;
-  using State = Detector<T, KeyOf<S>>;
-  for_each_task<State>(problem.images / per_task, [&](int64_t task, State& detector) {
+  const int per_task = scores < tuning::kParallelMinScores ? problem.images : 1;
+  using State = ImageNms<T, KeyOf<S>>;
+  for_each_task<State>(problem.images / per_task, [&](int64_t task, State& nms) {
     const int first = static_cast<int>(task) * per_task;
     for (int image = first; image < first + per_task; ++image) {
       int count = 0;
       if (scores > 0) {
-        detector.template find_candidates<S>(problem, image);
-        count = detector.suppress(problem, image);
+        nms.template find_candidates<S>(problem, image);
+        count = nms.suppress(problem, image);
       }
       problem.found.counts[image] = count;
       for (int place = count; place < problem.max_detections; ++place) problem.pad(image, place);

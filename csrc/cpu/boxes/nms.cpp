@@ -1,7 +1,8 @@
 // Greedy NMS, a group at a time.
 //
-// A candidate is tested against the kept boxes, many at once, until one drops it. That costs boxes
-// times kept boxes, so a large group that keeps many is settled through a tree instead.
+// Blocked, as a matrix factorization is: a panel of candidates is tested with SIMD against the
+// boxes kept so far, and then within itself. That costs boxes times kept boxes, so a large group
+// that keeps many switches to a BVH.
 #include <vector>
 
 #include "cpu/boxes/box_list.h"
@@ -12,7 +13,7 @@
 namespace detection_ops::cpu {
 namespace {
 
-// Boxes are known here by their rank in the order of scores.
+// Boxes are indexed here by their rank in the order of scores.
 template <typename T>
 class Greedy {
  public:
@@ -21,7 +22,7 @@ class Greedy {
         overlap_(problem.rule.in<T>()),
         rows_(rank_by_score(problem.scores)),
         boxes_(box_memory_.reserve(problem.boxes.rows)),
-        fates_(rows_.size(), Fate::kOpen) {
+        statuses_(rows_.size(), Status::kUndecided) {
     for (size_t rank = 0; rank < rows_.size(); ++rank) boxes_[rank] = problem.box<T>(rows_[rank]);
   }
 
@@ -30,43 +31,43 @@ class Greedy {
     const GroupNumbers numbers(problem_.groups);
     const Buckets groups(count, numbers.count(), [&](int rank) { return numbers[rows_[rank]]; });
 
-    // Large groups use all threads in turn. The rest, and the trees, take a thread each.
+    // Large groups use all threads in turn. The rest, and the BVHs, take a thread each.
     const auto is_large = [&](int group) { return groups[group].count > tuning::kNmsLargeGroup; };
-    static_assert(tuning::kNmsTreeFromLeft >= tuning::kNmsLargeGroup);
+    static_assert(tuning::kBvhMinRemaining >= tuning::kNmsLargeGroup);
     std::vector<int> sparse;
     BoxList<T> kept;
     for (int group = 0; group < numbers.count(); ++group) {
-      if (is_large(group) && !settle_by_panels(groups[group], kept)) sparse.push_back(group);
+      if (is_large(group) && !nms_by_panels(groups[group], kept)) sparse.push_back(group);
     }
     for_each_task(static_cast<int64_t>(sparse.size()), [&](int64_t task) {
-      settle_by_tree(overlap_, boxes_, groups[sparse[task]], fates_.data());
+      nms_bvh(overlap_, boxes_, groups[sparse[task]], statuses_.data());
     });
-    for_each_group<BoxList<T>>(numbers.count(), count, tuning::kNmsThreadsFromPairs,
+    for_each_group<BoxList<T>>(numbers.count(), count, tuning::kNmsParallelMinPairs,
                                [&](int group, BoxList<T>& own) {
-                                 if (!is_large(group)) settle_by_panels(groups[group], own);
+                                 if (!is_large(group)) nms_by_panels(groups[group], own);
                                });
 
     int written = 0;
     for (int rank = 0; rank < count && written < problem_.max_output; ++rank) {
-      if (fates_[rank] == Fate::kKept) problem_.kept[written++] = rows_[rank];
+      if (statuses_[rank] == Status::kKept) problem_.kept[written++] = rows_[rank];
     }
     return written;
   }
 
  private:
-  // Only the tests within a panel depend on each other. Those against earlier panels go first.
-  // Returns false if it gave up, because a tree would be quicker.
-  bool settle_by_panels(Buckets::Items group, BoxList<T>& kept) {
+  // Only the tests within a panel are serial. Those against earlier panels go first, in parallel.
+  // Returns false if it gave up, because a BVH would be quicker.
+  bool nms_by_panels(Buckets::Items group, BoxList<T>& kept) {
     kept.clear();
     for (int first = 0; first < group.count; first += tuning::kNmsPanel) {
       const int earlier = kept.size();
-      if (tree_is_quicker(group.count, first, earlier)) return false;
+      if (bvh_is_quicker(group.count, first, earlier)) return false;
       const Buckets::Items panel = group.slice(first, tuning::kNmsPanel);
-      if (earlier > 0) drop_by_earlier(panel, kept);
+      if (earlier > 0) suppress_by_earlier_panels(panel, kept);
       for (const int rank : panel) {
-        if (fates_[rank] == Fate::kDropped) continue;
+        if (statuses_[rank] == Status::kSuppressed) continue;
         if (kept.suppress(overlap_, boxes_[rank], {earlier, kept.size()})) continue;
-        fates_[rank] = Fate::kKept;
+        statuses_[rank] = Status::kKept;
         kept.add(overlap_, boxes_[rank]);
         if (kept.size() == problem_.max_output) return true;
       }
@@ -74,24 +75,25 @@ class Greedy {
     return true;
   }
 
-  // A tree settles the whole group. Where max_output may soon end the work, that is worth its cost
-  // only once the panels have cost as much.
-  bool tree_is_quicker(int count, int done, int kept) const {
-    if (kept < tuning::kNmsTreeFromKept || count - done < tuning::kNmsTreeFromLeft) return false;
-    return problem_.max_output - kept >= tuning::kNmsTreeFromLeft ||
-           int64_t{done} * kept >= int64_t{count} * tuning::kNmsTreeFromKept;
+  // A BVH has no early exit. Where max_output may soon end the work, it pays only once the panels
+  // have cost as much.
+  bool bvh_is_quicker(int count, int done, int kept) const {
+    if (kept < tuning::kBvhMinKept || count - done < tuning::kBvhMinRemaining) return false;
+    return problem_.max_output - kept >= tuning::kBvhMinRemaining ||
+           int64_t{done} * kept >= int64_t{count} * tuning::kBvhMinKept;
   }
 
-  void drop_by_earlier(Buckets::Items panel, const BoxList<T>& kept) {
-    const bool threaded = int64_t{panel.count} * kept.size() >= tuning::kNmsThreadsFromPairs;
+  void suppress_by_earlier_panels(Buckets::Items panel, const BoxList<T>& kept) {
+    const bool threaded = int64_t{panel.count} * kept.size() >= tuning::kNmsParallelMinPairs;
     const int share = threaded ? tuning::kNmsSlice : panel.count;
     for_each_task(ceil_div(panel.count, share), [&](int64_t task) {
       const auto slice = panel.slice(static_cast<int>(task) * share, share);
       for (int first = 0; first < kept.size(); first += tuning::kNmsKeptTile) {
-        const Span tile = {first, lesser(first + tuning::kNmsKeptTile, kept.size())};
+        const Span tile = {first, min(first + tuning::kNmsKeptTile, kept.size())};
         for (const int rank : slice) {
-          if (fates_[rank] == Fate::kOpen && kept.suppress(overlap_, boxes_[rank], tile)) {
-            fates_[rank] = Fate::kDropped;
+          if (statuses_[rank] == Status::kUndecided &&
+              kept.suppress(overlap_, boxes_[rank], tile)) {
+            statuses_[rank] = Status::kSuppressed;
           }
         }
       }
@@ -103,7 +105,7 @@ class Greedy {
   std::vector<int> rows_;
   Scratch<Box<T>> box_memory_;
   Box<T>* boxes_;
-  std::vector<Fate> fates_;
+  std::vector<Status> statuses_;
 };
 
 }  // namespace

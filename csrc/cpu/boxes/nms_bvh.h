@@ -1,4 +1,4 @@
-// Greedy NMS of one large group, through a tree of its boxes.
+// Greedy NMS of one large group, through a BVH.
 #pragma once
 
 #include <utility>
@@ -9,53 +9,55 @@
 
 namespace detection_ops::cpu {
 
-enum class Fate : uint8_t { kOpen, kKept, kDropped };
+enum class Status : uint8_t { kUndecided, kKept, kSuppressed };
 
-// Greedy NMS keeps any box that outranks all the open boxes it overlaps, and drops those. So
-// boxes need not be taken by rank. They are taken in the tree's order, which stays in cache,
-// climbing from each to its best open rival until one has none. That is at most two searches a
-// box. `group` holds ranks, which index `boxes` and `fate_of_rank`.
+// Greedy NMS is the lexicographically first maximal independent set of the overlap graph: it keeps
+// any box that outranks all its undecided neighbours, and suppresses those. So boxes need not be
+// taken by rank. They are taken in Morton order, which stays in cache, climbing from each to its
+// best undecided neighbour until a local maximum. That is at most two traversals a box. `group`
+// holds ranks, which index `boxes` and `status_by_rank`.
 template <typename T>
-void settle_by_tree(const Overlap<T>& overlap, const Box<T>* boxes, Buckets::Items group,
-                    Fate* fate_of_rank) {
+void nms_bvh(const Overlap<T>& overlap, const Box<T>* boxes, Buckets::Items group,
+             Status* status_by_rank) {
   std::vector<int> ranks =
-      sort_by(group.count, [&](int i) { return spatial_key(overlap, boxes[group.first[i]]); });
+      sort_by(group.count, [&](int i) { return morton_key(overlap, boxes[group.first[i]]); });
   BoxList<T> sorted;
   sorted.reserve(group.count);
   for (int& rank : ranks) {
     rank = group.first[rank];
     sorted.add(overlap, boxes[rank]);
   }
-  BoxTree<T> tree(overlap, std::move(sorted));
-  std::vector<Fate> fates(group.count, Fate::kOpen);
-  const auto close = [&](int place, Fate fate) {
-    fates[place] = fate;
-    tree.remove(place);
+  Bvh<T> bvh(overlap, std::move(sorted));
+  std::vector<Status> statuses(group.count, Status::kUndecided);
+  const auto decide = [&](int place, Status status) {
+    statuses[place] = status;
+    bvh.remove(place);
   };
 
-  std::vector<int> climb;
+  std::vector<int> stack;
   for (int start = 0; start < group.count; ++start) {
-    climb.push_back(start);
-    while (!climb.empty()) {
-      const int place = climb.back();
-      if (fates[place] != Fate::kOpen) {
-        climb.pop_back();
+    stack.push_back(start);
+    while (!stack.empty()) {
+      const int place = stack.back();
+      if (statuses[place] != Status::kUndecided) {
+        stack.pop_back();
         continue;
       }
-      const Buckets::Items rivals = tree.overlapping(place);
+      const Buckets::Items neighbours = bvh.overlapping(place);
       int best = place;
-      for (const int rival : rivals) best = ranks[rival] < ranks[best] ? rival : best;
+      for (const int neighbour : neighbours)
+        best = ranks[neighbour] < ranks[best] ? neighbour : best;
       if (best != place) {
-        climb.push_back(best);
+        stack.push_back(best);
         continue;
       }
-      close(place, Fate::kKept);
-      for (const int rival : rivals) {
-        if (rival != place) close(rival, Fate::kDropped);
+      decide(place, Status::kKept);
+      for (const int neighbour : neighbours) {
+        if (neighbour != place) decide(neighbour, Status::kSuppressed);
       }
     }
   }
-  for (int place = 0; place < group.count; ++place) fate_of_rank[ranks[place]] = fates[place];
+  for (int place = 0; place < group.count; ++place) status_by_rank[ranks[place]] = statuses[place];
 }
 
 }  // namespace detection_ops::cpu

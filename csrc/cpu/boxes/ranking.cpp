@@ -4,15 +4,15 @@
 
 namespace detection_ops::cpu {
 
-std::vector<int> rank_by_score(const Table& scores) {
+std::vector<int> rank_by_score(const View2d& scores) {
   return visit_score_key(scores.dtype, [&](auto key) {
     return sort_by(scores.rows, [&](int row) { return score_key<decltype(key)>(scores, row); });
   });
 }
 
-GroupNumbers::GroupNumbers(const Table& groups) : of_row_(groups.rows) {
+GroupNumbers::GroupNumbers(const View2d& groups) : of_row_(groups.rows) {
   if (groups.data == nullptr) return;
-  // An open-addressed table, at most half full.
+  // A hash table with linear probing, at most half full.
   constexpr int kFree = -1;
   int bits = 1;
   while ((int64_t{1} << bits) < int64_t{2} * groups.rows) ++bits;

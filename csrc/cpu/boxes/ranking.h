@@ -1,4 +1,4 @@
-// Puts NMS's boxes in order, and in groups.
+// Sorts NMS's boxes by score, and numbers their groups.
 #pragma once
 
 #include <vector>
@@ -11,12 +11,12 @@
 namespace detection_ops::cpu {
 
 // Rows by descending score, then ascending row.
-std::vector<int> rank_by_score(const Table& scores);
+std::vector<int> rank_by_score(const View2d& scores);
 
 // Arbitrary group ids, renumbered as 0, 1, 2, ... Without ids there is one group.
 class GroupNumbers {
  public:
-  explicit GroupNumbers(const Table& groups);
+  explicit GroupNumbers(const View2d& groups);
 
   int count() const { return count_; }
   int operator[](int row) const { return of_row_.empty() ? 0 : of_row_[row]; }
@@ -29,9 +29,9 @@ class GroupNumbers {
 // Calls `run(group, state)` for each group, on several threads if the boxes are worth it. A task is
 // a run of groups with about a panel of boxes. Each thread has one State.
 template <typename State, typename Run>
-void for_each_group(int groups, int boxes, int64_t threads_from_pairs, const Run& run) {
-  const bool threaded = int64_t{boxes} * (boxes / groups) >= threads_from_pairs;
-  const int tasks = threaded ? lesser(groups, ceil_div(boxes, tuning::kNmsPanel)) : 1;
+void for_each_group(int groups, int boxes, int64_t parallel_min_pairs, const Run& run) {
+  const bool threaded = int64_t{boxes} * (boxes / groups) >= parallel_min_pairs;
+  const int tasks = threaded ? min(groups, ceil_div(boxes, tuning::kNmsPanel)) : 1;
   const auto first_of = [&](int64_t task) { return static_cast<int>(task * groups / tasks); };
   for_each_task<State>(tasks, [&](int64_t task, State& state) {
     for (int group = first_of(task); group < first_of(task + 1); ++group) run(group, state);

@@ -1,5 +1,5 @@
-// Soft-NMS. Each choice makes one pass over its group, which lowers the scores, sheds the boxes
-// that fall too low and finds the next choice.
+// Soft-NMS. Each selection makes one pass over its group, which decays the scores, compacts away
+// the boxes that fall too low and finds the next argmax.
 #include <utility>
 #include <vector>
 
@@ -10,36 +10,36 @@ namespace detection_ops::cpu {
 namespace {
 
 template <typename T>
-struct Contender {
+struct Candidate {
   Box<T> box;
   T score;
   int row;
 };
 
-// Writes the score of each chosen row. `contenders` stays in the order of rows, for ties.
+// Writes the score of each chosen row. `candidates` stays in the order of rows, for ties.
 template <typename T>
-void choose(const SoftNms& problem, Buckets::Items group, std::vector<Contender<T>>& contenders,
+void choose(const SoftNms& problem, Buckets::Items group, std::vector<Candidate<T>>& candidates,
             T* final_scores) {
   const Decay<T> decay = problem.decay<T>();
-  contenders.resize(group.count);
+  candidates.resize(group.count);
   int count = 0;
   int best = 0;
-  const auto retain = [&](const Contender<T>& contender) {
-    if (!decay.in_play(contender.score)) return;
-    contenders[count] = contender;
-    if (contender.score > contenders[best].score) best = count;
+  const auto retain = [&](const Candidate<T>& candidate) {
+    if (!decay.is_active(candidate.score)) return;
+    candidates[count] = candidate;
+    if (candidate.score > candidates[best].score) best = count;
     ++count;
   };
 
   for (const int row : group) retain({problem.box<T>(row), problem.scores.at<T>(row), row});
   for (int taken = 0; count > 0 && taken < problem.max_output; ++taken) {
-    const Contender<T> chosen = contenders[best];
+    const Candidate<T> chosen = candidates[best];
     final_scores[chosen.row] = chosen.score;
     const int before = std::exchange(count, 0);
     best = 0;
     for (int i = 0; i < before; ++i) {
-      const auto [box, score, row] = contenders[i];
-      if (row != chosen.row) retain({box, decay.lowered(score, box, chosen.box), row});
+      const auto [box, score, row] = candidates[i];
+      if (row != chosen.row) retain({box, decay.decayed(score, box, chosen.box), row});
     }
   }
 }
@@ -50,13 +50,13 @@ int run(const SoftNms& problem) {
   const GroupNumbers numbers(problem.groups);
   const Buckets groups(count, numbers.count(), [&](int row) { return numbers[row]; });
   std::vector<T> scores(count, -1);
-  for_each_group<std::vector<Contender<T>>>(
-      numbers.count(), count, tuning::kSoftNmsThreadsFromPairs, [&](int group, auto& contenders) {
-        choose(problem, groups[group], contenders, scores.data());
+  for_each_group<std::vector<Candidate<T>>>(
+      numbers.count(), count, tuning::kSoftNmsParallelMinPairs, [&](int group, auto& candidates) {
+        choose(problem, groups[group], candidates, scores.data());
       });
 
   int written = 0;
-  for (const int row : rank_by_score(table_over(scores.data(), count))) {
+  for (const int row : rank_by_score(vector_view(scores.data(), count))) {
     if (scores[row] < 0 || written == problem.max_output) break;
     problem.write(written++, row, scores[row]);
   }

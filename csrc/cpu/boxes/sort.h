@@ -12,8 +12,8 @@
 
 namespace detection_ops::cpu {
 
-// Sorts `items` stably by `field`, with `spare` as room for as many. The two may change places. It
-// takes a pass for each byte, from the lowest, but for bytes that all items share.
+// A stable LSD radix sort by `field`, with `spare` as a second buffer. The two may change places.
+// It takes a pass for each byte, but skips those that all items share.
 template <typename Item, typename Field>
 void radix_sort(Field Item::* field, int count, Item*& items, Item*& spare) {
   const auto digit = [&](const Item& item, size_t place) {
@@ -36,13 +36,13 @@ void radix_sort(Field Item::* field, int count, Item*& items, Item*& spare) {
 // The numbers in [0, count) by ascending `key_of(number)`, then ascending number.
 template <typename KeyOfItem>
 std::vector<int> sort_by(int count, const KeyOfItem& key_of) {
-  using Item = Standing<decltype(key_of(0))>;
+  using Item = SortKey<decltype(key_of(0))>;
   Scratch<Item> memory;
   Item* items = memory.reserve(int64_t{2} * count);
   Item* spare = items + count;
   for (int i = 0; i < count; ++i) items[i] = {key_of(i), static_cast<uint32_t>(i)};
 
-  if (count < tuning::kRadixSortFrom) {
+  if (count < tuning::kRadixSortMinCount) {
     std::sort(items, items + count);
   } else if (!std::is_sorted(items, items + count)) {  // as scores are after a top-k
     radix_sort(&Item::score, count, items, spare);
@@ -53,26 +53,27 @@ std::vector<int> sort_by(int count, const KeyOfItem& key_of) {
   return order;
 }
 
-// For standings in any order.
+// For keys in any order.
 template <typename Key>
-void sort_in_place(Standing<Key>* standings, int count) {
-  using Item = Standing<Key>;
-  if (count < tuning::kRadixSortFrom) return std::sort(standings, standings + count);
+void sort_in_place(SortKey<Key>* keys, int count) {
+  using Item = SortKey<Key>;
+  if (count < tuning::kRadixSortMinCount) return std::sort(keys, keys + count);
   Scratch<Item> memory;
-  Item* items = standings;
+  Item* items = keys;
   Item* spare = memory.reserve(count);
   radix_sort(&Item::index, count, items, spare);
   radix_sort(&Item::score, count, items, spare);
-  if (items != standings) std::copy_n(items, count, standings);
+  if (items != keys) std::copy_n(items, count, keys);
 }
 
-// Moves about `wanted` of the least items to the front, in order. Returns how many: at least one.
-// A sample picks the cut, since an exact selection takes several passes full of missed branches.
+// Moves about `wanted` of the smallest items to the front, in order. Returns how many: at least
+// one. A sample picks the pivot, since an exact selection takes several passes full of mispredicted
+// branches.
 template <typename Item>
-int sort_about(int64_t wanted, Item* items, int count) {
+int partial_sort_approx(int64_t wanted, Item* items, int count) {
   constexpr int kSamples = 128;
   int front = count;
-  if (count > 2 * greater(wanted, kSamples)) {
+  if (count > 2 * max(wanted, kSamples)) {
     std::array<Item, kSamples> samples;
     for (int64_t i = 0; i < kSamples; ++i) samples[i] = items[i * count / kSamples];
     const auto chosen = samples.begin() + wanted * kSamples / count;

@@ -6,28 +6,28 @@
 namespace detection_ops::cpu::tuning {
 
 // Fewer scores than this are sorted by comparison, more by radix.
-constexpr int kRadixSortFrom = 256;
+constexpr int kRadixSortMinCount = 256;
 // Candidates that NMS tests together against the boxes kept before them.
 constexpr int kNmsPanel = 512;
 // Candidates in one task of that test, and the kept boxes that it holds in L1 at a time.
 constexpr int kNmsSlice = 32;
 constexpr int kNmsKeptTile = 768;
 // With fewer pairs to test than this, waking threads costs more than it saves.
-constexpr int64_t kNmsThreadsFromPairs = int64_t{1} << 19;
-constexpr int64_t kSoftNmsThreadsFromPairs = int64_t{1} << 15;
+constexpr int64_t kNmsParallelMinPairs = int64_t{1} << 19;
+constexpr int64_t kSoftNmsParallelMinPairs = int64_t{1} << 15;
 // A larger group spreads over the threads. Smaller ones take a thread each.
 constexpr int kNmsLargeGroup = 4096;
-// A group goes to a tree once this many boxes are kept, if this many more could be.
-constexpr int kNmsTreeFromKept = 1536;
-constexpr int kNmsTreeFromLeft = 8192;
+// A group goes to a BVH once this many boxes are kept, if this many more could be.
+constexpr int kBvhMinKept = 1536;
+constexpr int kBvhMinRemaining = 8192;
 
 // multiclass_nms sorts about this many candidates at first, then twice as many each time that it
 // runs out.
-constexpr int kFirstShortlist = 1024;
+constexpr int kInitialSortSize = 1024;
 // Scores that are checked against the threshold together.
 constexpr int kScoreRun = 2048;
 // With fewer scores in the batch, waking threads costs more than it saves.
-constexpr int64_t kThreadsFromScores = int64_t{1} << 15;
+constexpr int64_t kParallelMinScores = int64_t{1} << 15;
 
 // A task of box_iou takes at most this many columns, which stay in L1, and about this many pairs.
 constexpr int kIouColumns = 1024;

@@ -25,7 +25,7 @@ class Buckets {
 
     const int* begin() const { return first; }
     const int* end() const { return first + count; }
-    Items slice(int from, int most) const { return {first + from, lesser(most, count - from)}; }
+    Items slice(int from, int most) const { return {first + from, min(most, count - from)}; }
   };
 
   // In ascending order.

@@ -12,7 +12,7 @@ namespace detection_ops::cpu {
 
 void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
-  if (bytes < tuning::kHugePagesFrom) return;
+  if (bytes < tuning::kHugePagesMinBytes) return;
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   auto left = static_cast<size_t>(bytes);
   // Only advice: where the system has no huge pages, this fails and nothing is lost.
@@ -21,7 +21,7 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 }
 
 void touch_huge_pages(void* data, int64_t bytes) {
-  if (bytes < tuning::kHugePagesFrom) return;
+  if (bytes < tuning::kHugePagesMinBytes) return;
   for_each_task(ceil_div(bytes, tuning::kHugePage),
                 [&](int64_t page) { static_cast<char*>(data)[page * tuning::kHugePage] = 0; });
 }

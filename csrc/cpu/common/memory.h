@@ -29,7 +29,7 @@ OPS_INLINE void prefetch_line([[maybe_unused]] const void* data) {
 OPS_INLINE void prefetch(const void* data, int64_t bytes) {
   const auto skew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(data) % kCacheLine);
   for (int64_t line = -skew; line < bytes; line += kCacheLine) {
-    prefetch_line(static_cast<const char*>(data) + greater(line, 0));
+    prefetch_line(static_cast<const char*>(data) + max(line, 0));
   }
 }
 

@@ -9,13 +9,13 @@
 
 namespace detection_ops::cpu {
 
-// These two are all that the CPU kernels need from PyTorch. See torch_threads.cpp.
+// These two are all that the CPU kernels need from PyTorch. See ops/cpu_threads.cpp.
 int thread_count();
 // Calls `work` `workers` times, in parallel where it can, and rethrows the first exception.
 void run_workers(int workers, const std::function<void()>& work);
 
 // Calls `run(task, state)` for each task in [0, tasks), in any order. Each thread has one State.
-// Tasks are claimed one at a time, since ROIs and groups differ in cost by orders of magnitude.
+// Scheduling is dynamic, since ROIs and groups differ in cost by orders of magnitude.
 template <typename State, typename Run>
 void for_each_task(int64_t tasks, int threads, const Run& run) {
   std::atomic<int64_t> next{0};
@@ -23,7 +23,7 @@ void for_each_task(int64_t tasks, int threads, const Run& run) {
     State state;
     for (int64_t task = next++; task < tasks; task = next++) run(task, state);
   };
-  const auto workers = static_cast<int>(lesser(tasks, threads));
+  const auto workers = static_cast<int>(min(tasks, threads));
   if (workers <= 1) return work();
   run_workers(workers, work);
 }

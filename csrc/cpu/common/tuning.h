@@ -9,13 +9,13 @@ namespace detection_ops::cpu::tuning {
 // before it starts on more positions.
 constexpr int kTilePositions = 256;
 constexpr int kTileChannels = 8;
-constexpr int kTransposedTogether = 1 << 16;
+constexpr int kTransposeL2Values = 1 << 16;
 // Rows of this length are copied by an unrolled loop.
 constexpr int kUnrolledRowLength = 32;
 // The fewest bytes of a gradient that are worth a task to clear.
-constexpr int64_t kClearedPerTask = 256 << 10;
+constexpr int64_t kMinZeroFillBytes = 256 << 10;
 // Allocations from this size up ask for huge pages, which usually have the second size.
-constexpr int64_t kHugePagesFrom = int64_t{4} << 20;
+constexpr int64_t kHugePagesMinBytes = int64_t{4} << 20;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 
 }  // namespace detection_ops::cpu::tuning

@@ -1,4 +1,4 @@
-// Zeroes stretches of memory on all the threads.
+// A parallel memset of several regions.
 #pragma once
 
 #include <cstring>
@@ -9,26 +9,26 @@
 
 namespace detection_ops::cpu {
 
-class Clearing {
+class ZeroFill {
  public:
   void add(void* data, int64_t bytes) {
     char* const first = static_cast<char*>(data);
     total_ += bytes;
-    if (!stretches_.empty() && stretches_.back().first + stretches_.back().bytes == first) {
-      stretches_.back().bytes += bytes;
+    if (!regions_.empty() && regions_.back().first + regions_.back().bytes == first) {
+      regions_.back().bytes += bytes;
     } else {
-      stretches_.push_back({first, bytes});
+      regions_.push_back({first, bytes});
     }
   }
 
   // Pieces are as long as sharing allows, since memset takes a while to reach its full speed.
   void run() const {
     const int64_t longest =
-        clamped(ceil_div(total_, thread_count()), tuning::kClearedPerTask, tuning::kHugePage);
-    std::vector<Stretch> pieces;
-    for (const auto& [first, bytes] : stretches_) {
+        clamp(ceil_div(total_, thread_count()), tuning::kMinZeroFillBytes, tuning::kHugePage);
+    std::vector<Region> pieces;
+    for (const auto& [first, bytes] : regions_) {
       for (int64_t done = 0; done < bytes; done += longest) {
-        pieces.push_back({first + done, lesser(longest, bytes - done)});
+        pieces.push_back({first + done, min(longest, bytes - done)});
       }
     }
     for_each_task(static_cast<int64_t>(pieces.size()),
@@ -36,12 +36,12 @@ class Clearing {
   }
 
  private:
-  struct Stretch {
+  struct Region {
     char* first;
     int64_t bytes;
   };
 
-  std::vector<Stretch> stretches_;
+  std::vector<Region> regions_;
   int64_t total_ = 0;
 };
 

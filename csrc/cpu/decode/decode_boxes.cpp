@@ -14,7 +14,7 @@ void decode_all(const Problem& problem) {
     for_each_task(problem.images * runs, [&](int64_t task) {
       const auto image = static_cast<int>(task / runs);
       const int64_t first = task % runs * tuning::kBoxesPerTask;
-      for (int64_t box = first; box < lesser(first + tuning::kBoxesPerTask, boxes); ++box) {
+      for (int64_t box = first; box < min(first + tuning::kBoxesPerTask, boxes); ++box) {
         problem.template decode<decltype(wide)>(image, static_cast<int>(box));
       }
     });

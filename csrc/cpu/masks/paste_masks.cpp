@@ -1,5 +1,5 @@
-// Pasting masks. A task writes a band of rows of one image. It stretches each row of cells once,
-// so that a pixel in the box costs one blend of two dense rows.
+// Pasting masks, as a separable resize. A task writes a band of rows of one image. It resizes each
+// row of texels once, so that a pixel in the box costs one lerp between two dense rows.
 #include <algorithm>
 #include <limits>
 #include <vector>
@@ -12,20 +12,20 @@
 namespace detection_ops::cpu {
 namespace {
 
-// Two successive rows of cells, at the pixels of the box's columns.
+// Two successive rows of texels, resized to the box's columns.
 template <typename T>
-class StretchedRows {
+class ResizedRows {
  public:
-  explicit StretchedRows(const PlacedMask<T>& mask) : mask_(mask) {}
+  explicit ResizedRows(const PlacedMask<T>& mask) : mask_(mask) {}
 
   void move_to(int first) {
     if (first == first_) return;
     if (first == first_ + 1) {
       upper_.swap(lower_);
     } else {
-      stretch(first, upper_);
+      resize(first, upper_);
     }
-    stretch(first + 1, lower_);
+    resize(first + 1, lower_);
     first_ = first;
   }
 
@@ -33,11 +33,11 @@ class StretchedRows {
   const Wide<T>* lower() const { return lower_.data(); }
 
  private:
-  void stretch(int row, std::vector<Wide<T>>& values) const {
+  void resize(int row, std::vector<Wide<T>>& values) const {
     const Span pixels = mask_.columns.pixels;
     values.resize(pixels.size());
     for (int x = pixels.begin; x < pixels.end; ++x) {
-      values[x - pixels.begin] = mask_.along(row, mask_.columns.at(x));
+      values[x - pixels.begin] = mask_.sample_row(row, mask_.columns.at(x));
     }
   }
 
@@ -54,31 +54,31 @@ void paste_band(const PasteMasks& problem, int index, Span band, Store store) {
   const PlacedMask<T> mask = problem.placed<T>(index);
   const Span columns = mask.columns.pixels;
   const Pixel background = store(0);
-  StretchedRows<T> rows(mask);
+  ResizedRows<T> rows(mask);
   for (int y = band.begin; y < band.end; ++y) {
     auto* line = problem.images.at<Pixel>(index, 0, y);
     std::fill_n(line, width, background);
     if (!mask.covers({y, y + 1}, {0, width})) continue;
-    const Blend<Wide<T>> blend = mask.rows.at(y);
-    rows.move_to(blend.first);
+    const Lerp<Wide<T>> lerp = mask.rows.at(y);
+    rows.move_to(lerp.first);
     std::transform(rows.upper(), rows.upper() + columns.size(), rows.lower(), line + columns.begin,
-                   [=](Wide<T> upper, Wide<T> lower) { return store(blend.of(upper, lower)); });
+                   [=](Wide<T> upper, Wide<T> lower) { return store(lerp.of(upper, lower)); });
   }
 }
 
 }  // namespace
 
 void solve(const PasteMasks& problem) {
-  const Maps& images = problem.images;
-  const int height = clamped(tuning::kPastePixelsPerTask / images.width, 1, images.height);
+  const View4d& images = problem.images;
+  const int height = clamp(tuning::kPastePixelsPerTask / images.width, 1, images.height);
   const int64_t bands = ceil_div(int64_t{images.height}, height);
-  problem.visit_types([&](auto cell, auto store) {
+  problem.visit_types([&](auto texel, auto store) {
     prefer_huge_pages(images.data, images.elements() * int64_t{sizeof(store(0))});
     // Tasks that run together are in different images where they can be, and so on different pages.
     for_each_task(images.count * bands, [&](int64_t task) {
       const auto first = static_cast<int>(task / images.count * height);
-      paste_band<decltype(cell)>(problem, static_cast<int>(task % images.count),
-                                 {first, first + lesser(height, images.height - first)}, store);
+      paste_band<decltype(texel)>(problem, static_cast<int>(task % images.count),
+                                  {first, first + min(height, images.height - first)}, store);
     });
   });
 }

@@ -9,15 +9,15 @@
 
 namespace detection_ops::cpu {
 
-// Whether a map's rows can be taken as one long row.
-inline bool rows_abut(const Maps& maps) {
+// Whether a map's rows can be flattened into one.
+inline bool rows_contiguous(const View4d& maps) {
   return maps.stride_y == maps.width * maps.stride_x;
 }
 
 // The channels `channels` of map `n`.
 template <typename T>
-struct Block {
-  const Maps& maps;
+struct ChannelBlock {
+  const View4d& maps;
   int n;
   Span channels;
 
@@ -25,12 +25,12 @@ struct Block {
   static constexpr bool kUsableInPlace = std::is_same_v<T, Wide<T>>;
 
   // At most `depth` of its channels, from `first` on.
-  Block part(int first, int depth) const {
-    return {maps, n, {first, first + lesser(depth, channels.end - first)}};
+  ChannelBlock part(int first, int depth) const {
+    return {maps, n, {first, first + min(depth, channels.end - first)}};
   }
 
   template <typename As>
-  Pixels<As> in_place() const {
+  HwcView<As> in_place() const {
     return {maps.at<As>(n, channels.begin), maps.stride_y, maps.stride_x, maps.stride_c};
   }
 
@@ -38,19 +38,19 @@ struct Block {
   int64_t size() const { return maps.area() * channels.size(); }
 
   template <typename As>
-  Pixels<As> dense(As* copy, int row_mask = kAllRows) const {
+  HwcView<As> dense(As* copy, int row_mask = kAllRows) const {
     return {copy, int64_t{maps.width} * channels.size(), channels.size(), 1, row_mask};
   }
 
   // Fills in part of a dense copy, from row `y`. The columns may run on into later rows, if those
-  // abut.
-  void pack_run(int y, Span columns, Pixels<Wide<T>> copy) const {
+  // are contiguous.
+  void pack_run(int y, Span columns, HwcView<Wide<T>> copy) const {
     copies().pack(matrix<const T>(y, columns.begin), columns.size(), channels.size(),
                   copy.at(y, columns.begin));
   }
 
   void pack(Wide<T>* copy) const {
-    if (rows_abut(maps)) {
+    if (rows_contiguous(maps)) {
       return copies().pack(matrix<const T>(0, 0), maps.area(), channels.size(), copy);
     }
     for (int y = 0; y < maps.height; ++y) pack_run(y, {0, maps.width}, dense(copy));
@@ -59,7 +59,7 @@ struct Block {
   // For the bins of one ROI, which lie far from those of the last. Only dense tensors gain.
   void prefetch() const {
     constexpr int64_t kSize = sizeof(T);
-    if (size() * kSize > tuning::kPrefetchUpTo) return;
+    if (size() * kSize > tuning::kMaxPrefetchBytes) return;
     if (maps.stride_c == maps.area())
       return cpu::prefetch(maps.at<T>(n, channels.begin), size() * kSize);
     for (int y = 0; maps.stride_c == 1 && y < maps.height; ++y) {
@@ -83,10 +83,10 @@ struct Block {
   }
 };
 
-// Whether the inner loops can take vectors of channels from the tensor itself.
+// Whether the tensor itself is NHWC in the type to compute in.
 template <typename T>
-bool has_vectors(const Maps& maps) {
-  return Block<T>::kUsableInPlace && maps.stride_c == 1;
+bool has_vectors(const View4d& maps) {
+  return ChannelBlock<T>::kUsableInPlace && maps.stride_c == 1;
 }
 
 // Channels in one task that works on a dense copy: narrower if threads would otherwise sit idle.
@@ -97,7 +97,7 @@ inline int channels_per_copy(int64_t planes, int channels) {
 
 // The threads that this much work is worth: a sum of `pixel_work`.
 inline int threads_for(double work) {
-  return work < tuning::kRoiThreadsFromWork ? 1 : thread_count();
+  return work < tuning::kParallelMinWork ? 1 : thread_count();
 }
 
 inline double pixel_work(double pixels, int channels) {

@@ -1,4 +1,4 @@
-// Which pixels of a map its ROIs reach, for copying only those, a band of rows at a time.
+// The union of the ROIs' footprints on a map, for staging only those pixels, a band at a time.
 #pragma once
 
 #include <algorithm>
@@ -11,35 +11,37 @@ namespace detection_ops::cpu {
 
 class Coverage {
  public:
-  void reset(const Maps& maps) {
+  void reset(const View4d& maps) {
     bands_ = Bands(maps);
     cells_ = ceil_div(maps.width, kCell);
     tallest_ = 0;
     covered_.assign(int64_t{maps.height} * cells_, 0);
   }
 
-  void add(const Reach& reach) {
-    for (int y = reach.rows.begin; y < reach.rows.end; ++y) {
+  void add(const Footprint& footprint) {
+    for (int y = footprint.rows.begin; y < footprint.rows.end; ++y) {
       char* row = covered_.data() + int64_t{y} * cells_;
-      std::fill(row + reach.columns.begin / kCell, row + ceil_div(reach.columns.end, kCell), 1);
+      std::fill(row + footprint.columns.begin / kCell, row + ceil_div(footprint.columns.end, kCell),
+                1);
     }
-    tallest_ = greater(tallest_, bands_.met_by(reach.rows));
+    tallest_ = max(tallest_, bands_.spanned_by(footprint.rows));
   }
 
-  // The rows that a copy must keep, to hold any ROI that ends in its latest band: a power of two.
+  // The rows that a ring buffer needs, to hold any ROI that ends in its latest band: a power of
+  // two.
   int64_t window() const {
     int64_t rows = bands_.rows();
     for (int64_t bands = 1; bands < tallest_; bands *= 2) rows *= 2;
     return rows;
   }
 
-  // Copies the runs of pixels in `band` that the ROIs reach. The rest is never read.
+  // Copies the covered runs of pixels in `band`. The rest is never read.
   template <typename T>
-  void stage(const Block<T>& features, int band, Pixels<Wide<T>> copy) const {
-    const Maps& maps = features.maps;
+  void stage(const ChannelBlock<T>& features, int band, HwcView<Wide<T>> copy) const {
+    const View4d& maps = features.maps;
     const int top = band * bands_.rows();
-    const int bottom = top + lesser(bands_.rows(), maps.height - top);
-    const int together = rows_abut(maps) ? bottom - top : 1;
+    const int bottom = top + min(bands_.rows(), maps.height - top);
+    const int together = rows_contiguous(maps) ? bottom - top : 1;
     for (int y = top; y < bottom; y += together) {
       for_each_run({y, y + together}, maps.width,
                    [&](Span run) { features.pack_run(y, run, copy); });
@@ -57,7 +59,7 @@ class Coverage {
       const char* const row = covered_.data() + int64_t{y} * cells_;
       const char* const row_end = row + cells_;
       const auto column = [&](const char* cell) {
-        return (y - rows.begin) * width + lesser(static_cast<int>(cell - row) * kCell, width);
+        return (y - rows.begin) * width + min(static_cast<int>(cell - row) * kCell, width);
       };
       for (const char* cell = std::find(row, row_end, 1); cell != row_end;
            cell = std::find(cell, row_end, 1)) {
@@ -74,7 +76,7 @@ class Coverage {
 
   Bands bands_;
   int cells_ = 0;    // in a row
-  int tallest_ = 0;  // the most bands that one ROI meets
+  int tallest_ = 0;  // the most bands that one ROI spans
   std::vector<char> covered_;
 };
 

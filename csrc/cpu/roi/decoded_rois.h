@@ -15,7 +15,7 @@ class Rois {
 
   const Roi& operator[](int k) const { return rois_[k]; }
   Buckets::Items on_plane(int level, int image) const {
-    return planes_[plane_number(level, image, images_)];
+    return planes_[plane_index(level, image, images_)];
   }
   // Padding, and ROIs with a non-finite coordinate.
   Buckets::Items rejected() const { return planes_[plane_count_]; }

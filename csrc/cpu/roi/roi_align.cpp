@@ -6,42 +6,46 @@
 namespace detection_ops::cpu {
 namespace {
 
-// The passes hand the problem on to each thread's Aligner, and the shared taps go with it.
+// The passes hand the problem on to each thread's AlignPooler, and the shared taps go with it.
 template <typename T, typename Problem>
 struct WithTaps : Problem {
   TapTable<T> taps;
 };
 
 template <typename T>
-class Aligner {
+class AlignPooler {
  public:
   static constexpr bool kStreams = true;
 
-  static double reads(const AlignGrid& grid, const Reach& reach) {
+  static double reads(const AlignGrid& grid, const Footprint& footprint) {
     const auto taps = [&](int bins, Span pixels) {
-      return static_cast<double>(AlignAxis::most_taps(bins, grid.sampling_ratio, pixels.size()));
+      return static_cast<double>(AlignAxis::max_taps(bins, grid.sampling_ratio, pixels.size()));
     };
-    return taps(grid.height, reach.rows) * taps(grid.width, reach.columns);
+    return taps(grid.height, footprint.rows) * taps(grid.width, footprint.columns);
   }
 
-  static double adds(const AlignGrid& grid, const Reach& reach) { return reads(grid, reach); }
+  static double adds(const AlignGrid& grid, const Footprint& footprint) {
+    return reads(grid, footprint);
+  }
 
-  static bool adds_densely(const AlignGrid& /*grid*/, const Reach& /*reach*/) { return true; }
+  static bool adds_densely(const AlignGrid& /*grid*/, const Footprint& /*footprint*/) {
+    return true;
+  }
 
   template <typename Problem>
-  void prepare(const WithTaps<T, Problem>& problem, int k, const Roi& roi, const Maps& maps) {
+  void prepare(const WithTaps<T, Problem>& problem, int k, const Roi& roi, const View4d& maps) {
     taps_ = problem.taps.find(k, roi, maps, store_);
   }
 
-  void pool(const RoiAlignForward& /*problem*/, int /*k*/, Span channels, Pixels<const T> map,
-            Pixels<T> bins) {
-    const int64_t line = int64_t{taps_.columns.reach.size()} * channels.size();
-    T* lines = lines_.reserve(clamped(line, tuning::kLinesTogether, tuning::kLongestLine));
+  void pool(const RoiAlignForward& /*problem*/, int /*k*/, Span channels, HwcView<const T> map,
+            HwcView<T> bins) {
+    const int64_t line = int64_t{taps_.columns.footprint.size()} * channels.size();
+    T* lines = lines_.reserve(clamp(line, tuning::kLineBufferL1Values, tuning::kMaxLineBuffer));
     kernels_.align_forward(map, taps_.rows, taps_.columns, channels.size(), bins, lines);
   }
 
-  void spread(const WithTaps<T, RoiAlignBackward>& problem, int k, const Roi& roi, const Maps& maps,
-              Span channels, Pixels<const T> bins, Pixels<T> sums) {
+  void scatter(const WithTaps<T, RoiAlignBackward>& problem, int k, const Roi& roi,
+               const View4d& maps, Span channels, HwcView<const T> bins, HwcView<T> sums) {
     prepare(problem, k, roi, maps);
     kernels_.align_backward(bins, taps_.rows, taps_.columns, channels.size(), sums);
   }
@@ -60,10 +64,10 @@ void align(const Problem& problem) {
   visit_floating(problem.dtype, [&](auto value) {
     using T = decltype(value);
     using W = Wide<T>;
-    const Maps& maps = problem.features.maps[0];
+    const View4d& maps = problem.features.maps[0];
     const bool by_blocks = maps.channels > tuning::kWideChannels && !has_vectors<T>(maps);
     const WithTaps<W, Problem> tapped = {problem, {problem, rois, by_blocks}};
-    Pass<T, Aligner<W>, WithTaps<W, Problem>>(tapped, rois).run();
+    Pass<T, AlignPooler<W>, WithTaps<W, Problem>>(tapped, rois).run();
   });
 }
 

@@ -9,12 +9,12 @@ namespace {
 class BinSpans {
  public:
   // Estimates their sum over the bins.
-  static double pixels(const PoolGrid& grid, const Reach& reach) {
-    return static_cast<double>(reach.rows.size() + grid.height) *
-           (reach.columns.size() + grid.width);
+  static double pixels(const PoolGrid& grid, const Footprint& footprint) {
+    return static_cast<double>(footprint.rows.size() + grid.height) *
+           (footprint.columns.size() + grid.width);
   }
 
-  void list(const PoolGrid& grid, const Roi& roi, const Maps& maps) {
+  void list(const PoolGrid& grid, const Roi& roi, const View4d& maps) {
     rows_ = list(grid.rows(roi, maps.height), grid.height, row_memory_);
     columns_ = list(grid.columns(roi, maps.width), grid.width, column_memory_);
   }
@@ -40,20 +40,20 @@ class MaxPooler {
  public:
   static constexpr bool kStreams = false;
 
-  static double reads(const PoolGrid& grid, const Reach& reach) {
-    return BinSpans::pixels(grid, reach);
+  static double reads(const PoolGrid& grid, const Footprint& footprint) {
+    return BinSpans::pixels(grid, footprint);
   }
 
-  void prepare(const RoiPoolForward& problem, int /*k*/, const Roi& roi, const Maps& maps) {
+  void prepare(const RoiPoolForward& problem, int /*k*/, const Roi& roi, const View4d& maps) {
     spans_.list(problem.grid, roi, maps);
   }
 
-  void pool(const RoiPoolForward& problem, int k, Span channels, Pixels<const T> map,
-            Pixels<T> bins) {
-    const Block<int32_t> argmax = {problem.argmax, k, channels};
+  void pool(const RoiPoolForward& problem, int k, Span channels, HwcView<const T> map,
+            HwcView<T> bins) {
+    const ChannelBlock<int32_t> argmax = {problem.argmax, k, channels};
     kernels_.pool_forward(map, problem.features.maps[0].width, spans_.rows(), spans_.columns(),
                           channels.size(), bins,
-                          problem.argmax.data ? argmax.in_place<int32_t>() : Pixels<int32_t>{});
+                          problem.argmax.data ? argmax.in_place<int32_t>() : HwcView<int32_t>{});
   }
 
  private:
@@ -61,39 +61,39 @@ class MaxPooler {
   BinSpans spans_;
 };
 
-// Each channel's gradient goes to a different pixel. Small bins take masked vectors at all their
-// pixels, and larger ones a scalar at each winner. Both give the same bits.
+// Each channel's gradient goes to a different pixel. Small bins add masked vectors at all their
+// pixels, and larger ones a scalar at each argmax. Both give the same bits.
 template <typename T>
-class MaxSpreader {
+class MaxScatterer {
  public:
-  static double adds(const PoolGrid& grid, const Reach& /*reach*/) {
+  static double adds(const PoolGrid& grid, const Footprint& /*footprint*/) {
     return static_cast<double>(grid.height) * grid.width;
   }
 
-  static bool adds_densely(const PoolGrid& grid, const Reach& reach) {
-    return BinSpans::pixels(grid, reach) <= tuning::kDenseBinUpToPixels * adds(grid, reach);
+  static bool adds_densely(const PoolGrid& grid, const Footprint& footprint) {
+    return BinSpans::pixels(grid, footprint) <= tuning::kDenseBinMaxPixels * adds(grid, footprint);
   }
 
-  void spread(const RoiPoolBackward& problem, int k, const Roi& roi, const Maps& maps,
-              Span channels, Pixels<const T> bins, Pixels<T> sums) {
+  void scatter(const RoiPoolBackward& problem, int k, const Roi& roi, const View4d& maps,
+               Span channels, HwcView<const T> bins, HwcView<T> sums) {
     const PoolGrid grid = problem.grid;
-    const Winners winners = winners_of(problem.argmax, k, channels, maps);
+    const ArgmaxView argmax_view = view_argmax(problem.argmax, k, channels, maps);
     const int depth = channels.size();
-    const bool vectors = kernels_.unpool_vectors != nullptr && depth >= tuning::kNarrowChannels &&
-                         winners.argmax.stride_c == 1 && sums.stride_c == 1;
-    if (vectors && adds_densely(grid, reach_of(grid, roi, maps))) {
+    const bool vectors = kernels_.unpool_masked != nullptr && depth >= tuning::kNarrowChannels &&
+                         argmax_view.argmax.stride_c == 1 && sums.stride_c == 1;
+    if (vectors && adds_densely(grid, footprint_of(grid, roi, maps))) {
       spans_.list(grid, roi, maps);
-      kernels_.unpool_vectors(bins, winners, spans_.rows(), spans_.columns(), depth, sums);
+      kernels_.unpool_masked(bins, argmax_view, spans_.rows(), spans_.columns(), depth, sums);
     } else {
-      kernels_.unpool_scalars(bins, winners, grid.height, grid.width, depth, sums);
+      kernels_.unpool_scalar(bins, argmax_view, grid.height, grid.width, depth, sums);
     }
   }
 
  private:
-  // The next ROI is usually on this map too. With all its channels, the CPU fetches it unasked.
-  static Winners winners_of(const Maps& argmax, int k, Span channels, const Maps& maps) {
+  // The next ROI is usually on this map too. With all its channels, the hardware prefetches it.
+  static ArgmaxView view_argmax(const View4d& argmax, int k, Span channels, const View4d& maps) {
     const bool fetches = k + 1 < argmax.count && channels.size() < argmax.channels;
-    return {Block<int32_t>{argmax, k, channels}.in_place<const int32_t>(),
+    return {ChannelBlock<int32_t>{argmax, k, channels}.in_place<const int32_t>(),
             fetches ? argmax.stride_n : 0, maps.width, static_cast<uint32_t>(maps.area())};
   }
 
@@ -105,7 +105,7 @@ class MaxSpreader {
 
 void solve(const RoiPoolForward& problem) {
   const Rois rois(problem);
-  if (const Maps& argmax = problem.argmax; argmax.data) {
+  if (const View4d& argmax = problem.argmax; argmax.data) {
     prefer_huge_pages(argmax.data, argmax.elements() * int64_t{sizeof(int32_t)});
     for (const int k : rois.rejected()) {
       std::fill_n(argmax.at<int32_t>(k), argmax.stride_n, kNoPixel);
@@ -121,7 +121,7 @@ void solve(const RoiPoolBackward& problem) {
   const Rois rois(problem);
   visit_floating(problem.dtype, [&](auto value) {
     using T = decltype(value);
-    Backward<T, MaxSpreader<Wide<T>>, RoiPoolBackward>(problem, rois).run();
+    Backward<T, MaxScatterer<Wide<T>>, RoiPoolBackward>(problem, rois).run();
   });
 }
 

@@ -18,19 +18,19 @@ struct RoiTaps {
 template <typename T>
 class TapStore {
  public:
-  static int64_t slot_bytes(const AlignGrid& grid, int64_t most_taps) {
-    return most_taps * int64_t{sizeof(Tap<T>)} + starts_in(grid) * int64_t{sizeof(int64_t)};
+  static int64_t slot_bytes(const AlignGrid& grid, int64_t max_taps) {
+    return max_taps * int64_t{sizeof(Tap<T>)} + starts_in(grid) * int64_t{sizeof(int64_t)};
   }
 
-  void reserve(int slots, const AlignGrid& grid, int64_t most_taps) {
-    most_taps_ = most_taps;
-    taps_ = tap_memory_.reserve(slots * most_taps);
+  void reserve(int slots, const AlignGrid& grid, int64_t max_taps) {
+    max_taps_ = max_taps;
+    taps_ = tap_memory_.reserve(slots * max_taps);
     starts_ = start_memory_.reserve(slots * starts_in(grid));
   }
 
   RoiTaps<T> fill(int slot, const AlignGrid& grid, const AlignAxis& rows,
                   const AlignAxis& columns) {
-    Tap<T>* taps = taps_ + slot * most_taps_;
+    Tap<T>* taps = taps_ + slot * max_taps_;
     int64_t* starts = starts_ + slot * starts_in(grid);
     const AxisTaps<T> down = lay_out(rows, grid.height, taps, starts);
     return {down,
@@ -42,23 +42,23 @@ class TapStore {
 
   static AxisTaps<T> lay_out(const AlignAxis& axis, int bins, Tap<T>* taps, int64_t* starts) {
     int64_t count = 0;
-    Span reach = {INT32_MAX, 0};
+    Span footprint = {INT32_MAX, 0};
     for (int bin = 0; bin < bins; ++bin) {
       starts[bin] = count;
       axis.for_each_tap<T>(bin, [&](int pixel, T weight) {
         taps[count++] = {pixel, weight};
-        reach = {lesser(reach.begin, pixel), greater(reach.end, pixel + 1)};
+        footprint = {min(footprint.begin, pixel), max(footprint.end, pixel + 1)};
       });
     }
     starts[bins] = count;
-    return {taps, starts, bins, count > 0 ? reach : Span{0, 0}};
+    return {taps, starts, bins, count > 0 ? footprint : Span{0, 0}};
   }
 
   Scratch<Tap<T>> tap_memory_;
   Scratch<int64_t> start_memory_;
   Tap<T>* taps_ = nullptr;
   int64_t* starts_ = nullptr;
-  int64_t most_taps_ = 0;
+  int64_t max_taps_ = 0;
 };
 
 // Finds the taps of a call's ROIs. Where several blocks of channels will each want them, and they
@@ -71,23 +71,23 @@ class TapTable {
   TapTable(const Problem& problem, const Rois& rois, bool by_blocks) : grid_(problem.grid) {
     if (!by_blocks) return;
     const Pyramid& features = problem.features;
-    int64_t most_taps = 0;
+    int64_t max_taps = 0;
     for (int level = 0; level < features.levels; ++level) {
-      most_taps = greater(most_taps, grid_.most_taps(features.maps[level]));
+      max_taps = max(max_taps, grid_.max_taps(features.maps[level]));
     }
-    const int64_t bytes = TapStore<T>::slot_bytes(grid_, most_taps) + int64_t{sizeof(RoiTaps<T>)};
+    const int64_t bytes = TapStore<T>::slot_bytes(grid_, max_taps) + int64_t{sizeof(RoiTaps<T>)};
     const int64_t bins = problem.pooled.area() * problem.pooled.channels;
-    if (bytes * tuning::kSharedTapsFromRatio > bins * int64_t{sizeof(T)}) return;
+    if (bytes * tuning::kSharedTapsMinRatio > bins * int64_t{sizeof(T)}) return;
 
     const int count = problem.rois.count;
-    store_.reserve(count, grid_, most_taps);
+    store_.reserve(count, grid_, max_taps);
     shared_.resize(count);
     for_each_task(ceil_div(int64_t{count}, tuning::kSharedTapsPerTask), [&](int64_t task) {
-      const int64_t end = lesser((task + 1) * tuning::kSharedTapsPerTask, count);
+      const int64_t end = min((task + 1) * tuning::kSharedTapsPerTask, count);
       for (auto k = static_cast<int>(task * tuning::kSharedTapsPerTask); k < end; ++k) {
         const Roi& roi = rois[k];
         if (roi.status != RoiStatus::kValid) continue;
-        const Maps& maps = features.maps[roi.level];
+        const View4d& maps = features.maps[roi.level];
         shared_[k] =
             store_.fill(k, grid_, grid_.rows(roi, maps.height), grid_.columns(roi, maps.width));
       }
@@ -95,17 +95,17 @@ class TapTable {
   }
 
   // If the taps are not shared, they last until `own` is next used.
-  RoiTaps<T> find(int k, const Roi& roi, const Maps& maps, TapStore<T>& own) const {
+  RoiTaps<T> find(int k, const Roi& roi, const View4d& maps, TapStore<T>& own) const {
     if (!shared_.empty()) return shared_[k];
     const AlignAxis rows = grid_.rows(roi, maps.height);
     const AlignAxis columns = grid_.columns(roi, maps.width);
-    own.reserve(1, grid_, most_taps(grid_.height, rows) + most_taps(grid_.width, columns));
+    own.reserve(1, grid_, max_taps(grid_.height, rows) + max_taps(grid_.width, columns));
     return own.fill(0, grid_, rows, columns);
   }
 
  private:
-  int64_t most_taps(int bins, const AlignAxis& axis) const {
-    return AlignAxis::most_taps(bins, grid_.sampling_ratio, axis.reach().size());
+  int64_t max_taps(int bins, const AlignAxis& axis) const {
+    return AlignAxis::max_taps(bins, grid_.sampling_ratio, axis.footprint().size());
   }
 
   AlignGrid grid_;

@@ -36,7 +36,7 @@ void copy_rows(const From* __restrict from, int64_t from_pitch, int64_t rows, in
   columns == tuning::kUnrolledRowLength ? copy(tuning::kUnrolledRowLength) : copy(columns);
 }
 
-// Turns round the 4 x 4 square in each 4 lanes of these rows, within which shuffles are cheap.
+// Transposes the 4 x 4 square in each 128-bit lane of these rows, within which shuffles are cheap.
 template <int kLanes, typename V>
 OPS_INLINE void transpose_quads(V* rows) {
   const auto low = [](const V& a, const V& b) {
@@ -93,9 +93,9 @@ OPS_INLINE void transpose(const T* from, int64_t from_pitch, int rows, int colum
   }
   // The last square of each axis steps back to overlap its neighbour, which leaves no remainder.
   for (int next_c = 0; next_c < columns; next_c += kSide) {
-    const int c = lesser(next_c, columns - kSide);
+    const int c = min(next_c, columns - kSide);
     for (int next_r = 0; next_r < rows; next_r += kSide) {
-      const int r = lesser(next_r, rows - kSide);
+      const int r = min(next_r, rows - kSide);
       transpose_square<kSide>(from + r * from_pitch + c, from_pitch, to + c * to_pitch + r,
                               to_pitch);
     }
@@ -103,21 +103,21 @@ OPS_INLINE void transpose(const T* from, int64_t from_pitch, int rows, int colum
 }
 
 // Calls `copy(first position, positions, first channel, channels)` on tiles that fit in L1. Each
-// few channels go on for a long stretch, as the CPU can fetch ahead in only a few planes at once.
+// few channels go on for a long stretch, as the hardware prefetcher tracks only a few streams.
 template <typename Copy>
 OPS_INLINE void for_each_tile(int64_t positions, int channels, const Copy& copy) {
   // Short planes, such as an ROI's bins, fill a tile with more channels.
-  const auto folds = static_cast<int>(kTilePositions / clamped(positions, 1, kTilePositions));
+  const auto folds = static_cast<int>(kTilePositions / clamp(positions, 1, kTilePositions));
   const int depth = folds * kTileChannels;
   const int stretch =
-      ceil_div(tuning::kTransposedTogether / kTilePositions, channels) * kTilePositions;
+      ceil_div(tuning::kTransposeL2Values / kTilePositions, channels) * kTilePositions;
   for (int64_t first = 0; first < positions; first += stretch) {
-    const int64_t last = lesser(first + stretch, positions);
+    const int64_t last = min(first + stretch, positions);
     for (int next = 0; next < channels; next += depth) {
       // The last few channels step back, to make up whole squares.
-      const int c = clamped(channels - kTileChannels, 0, next);
+      const int c = clamp(channels - kTileChannels, 0, next);
       for (int64_t p = first; p < last; p += kTilePositions) {
-        copy(p, static_cast<int>(lesser(last - p, kTilePositions)), c, lesser(depth, channels - c));
+        copy(p, static_cast<int>(min(last - p, kTilePositions)), c, min(depth, channels - c));
       }
     }
   }

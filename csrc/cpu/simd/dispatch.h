@@ -37,21 +37,21 @@ std::vector<std::string> simd_paths();
 void set_simd_path(const std::string& name);
 
 // Specialised by the table's `*.simd.cpp`.
-template <typename Table, int kVectorBytes>
-const Table& simd_table_for();
+template <typename View2d, int kVectorBytes>
+const View2d& simd_table_for();
 
 // The table for the path in use.
-template <typename Table>
-const Table& simd_table() {
+template <typename View2d>
+const View2d& simd_table() {
   [[maybe_unused]] const int bytes = simd_path().vector_bytes;
 #if OPS_MAX_VECTOR_BYTES >= 64
-  if (bytes == 64) return simd_table_for<Table, 64>();
-  if (bytes == 32) return simd_table_for<Table, 32>();
+  if (bytes == 64) return simd_table_for<View2d, 64>();
+  if (bytes == 32) return simd_table_for<View2d, 32>();
 #endif
 #if OPS_MAX_VECTOR_BYTES >= 16
-  if (bytes == 16) return simd_table_for<Table, 16>();
+  if (bytes == 16) return simd_table_for<View2d, 16>();
 #endif
-  return simd_table_for<Table, 0>();
+  return simd_table_for<View2d, 0>();
 }
 
 }  // namespace detection_ops::cpu

@@ -35,7 +35,7 @@ using Vector = typename VectorOf<T, kLanes>::type;
 // kCount adjacent values of T, held as kParts vectors of kLanes each.
 template <typename T, int kCount>
 struct Pack {
-  static constexpr int kLanes = clamped(OPS_VECTOR_BYTES / int{sizeof(T)}, 1, kCount);
+  static constexpr int kLanes = clamp(OPS_VECTOR_BYTES / int{sizeof(T)}, 1, kCount);
   static constexpr int kParts = kCount / kLanes;
   using Part = Vector<T, kLanes>;
 

@@ -7,7 +7,7 @@ namespace detection_ops::cuda {
 
 // Aligned, so that it moves 16 bytes at a time.
 template <typename T>
-struct alignas(16) StoredBox {
+struct alignas(16) AlignedBox {
   Box<T> box;
 };
 

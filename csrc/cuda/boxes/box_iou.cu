@@ -1,5 +1,5 @@
 // Pairwise IoU. A block holds some rows' boxes in shared memory. A thread holds one column's box
-// and goes down those rows, so a warp writes adjacent values. The writes bound it.
+// and goes down those rows, so a warp's stores are coalesced. Bound by store bandwidth.
 #include "cuda/boxes/aligned_box.cuh"
 #include "cuda/boxes/solve.h"
 #include "cuda/boxes/tuning.h"
@@ -15,17 +15,17 @@ constexpr int kThreads = 256;
 struct Tiling {
   int width_bits;
   int height;
-  Divisor across;
-  Divisor down;
+  FastDivmod across;
+  FastDivmod down;
 };
 
 template <typename T, typename Result>
 __global__ void __launch_bounds__(kThreads) iou_kernel(BoxIou problem, Tiling tiling) {
-  __shared__ StoredBox<T> row_boxes[kThreads];
-  const auto [strip, tile_x] = tiling.across.divide(blockIdx.x);
-  const auto [set, tile_y] = tiling.down.divide(strip);
+  __shared__ AlignedBox<T> row_boxes[kThreads];
+  const auto [strip, tile_x] = tiling.across.divmod(blockIdx.x);
+  const auto [set, tile_y] = tiling.down.divmod(strip);
   const int first_row = tile_y * tiling.height;
-  const int rows = lesser(tiling.height, problem.rows.count - first_row);
+  const int rows = min(tiling.height, problem.rows.count - first_row);
   if (threadIdx.x < rows)
     row_boxes[threadIdx.x] = {problem.rows.box<T>(set, first_row + threadIdx.x)};
   __syncthreads();
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kThreads) iou_kernel(BoxIou problem, Tiling ti
 #pragma unroll 4
   for (int row = threadIdx.x >> tiling.width_bits; row < rows;
        row += kThreads >> tiling.width_bits) {
-    const StoredBox<T> other = row_boxes[row];
+    const AlignedBox<T> other = row_boxes[row];
     // Most pairs are apart, and skip the division.
     T iou = 0;
     if (overlap.intersect(other.box, box)) {
@@ -53,14 +53,14 @@ __global__ void __launch_bounds__(kThreads) iou_kernel(BoxIou problem, Tiling ti
 
 void solve(const BoxIou& problem, Context& context) {
   int width_bits = 0;
-  while ((1 << width_bits) < lesser(problem.columns.count, kThreads)) ++width_bits;
-  const int height = lesser(tuning::kIouRowsPerThread * (kThreads >> width_bits), kThreads);
+  while ((1 << width_bits) < min(problem.columns.count, kThreads)) ++width_bits;
+  const int height = min(tuning::kIouRowsPerThread * (kThreads >> width_bits), kThreads);
   const int across = ceil_div(problem.columns.count, 1 << width_bits);
   const int down = ceil_div(problem.rows.count, height);
   problem.visit_types([&](auto wide, auto result) {
     launch(iou_kernel<decltype(wide), decltype(result)>, context,
            {int64_t{problem.batch} * down * across, 1, kThreads}, problem,
-           Tiling{width_bits, height, Divisor(across), Divisor(down)});
+           Tiling{width_bits, height, FastDivmod(across), FastDivmod(down)});
   });
 }
 

@@ -1,8 +1,9 @@
 // A detector's post-processing, in two launches whose shapes do not depend on the scores.
 //
-// The first reads the scores at the speed of memory, and shortlists those that pass. In the second,
-// a block takes an image: it picks the best thousand or so, sorts them and settles them, until it
-// has enough detections. Where more pass than a shortlist holds, that block refills it as it goes.
+// The first filters the scores at memory bandwidth, and compacts those that pass into a candidate
+// list. In the second, a block takes an image: it radix-selects the best thousand or so, sorts them
+// and suppresses, until it has enough detections. If the list overflowed, that block refills it
+// from the scores as it goes.
 #include "cuda/boxes/nms_block.cuh"
 #include "cuda/boxes/radix_select.cuh"
 #include "cuda/common/block.cuh"
@@ -15,19 +16,19 @@ namespace {
 constexpr int kScanThreads = 256;
 constexpr int kScanScores = kScanThreads * kLoadsInFlight;
 
-// How an image's scores are walked. A position is a score, in the order of memory, or without
-// multi_label a row.
-struct Walk {
+// The order in which an image's scores are scanned, for coalesced loads. A position is a score, or
+// without multi_label a row.
+struct ScanOrder {
   int positions;
   bool along_rows;
-  Divisor line;
+  FastDivmod line;
 };
 
-// The candidates at some positions of one image, as a source for Selection.
+// The candidates at some positions of one image, as a source for RadixSelect.
 template <typename Key>
 struct PassingScores {
   const MulticlassNms& problem;
-  const Walk& walk;
+  const ScanOrder& order;
   int image;
   Span positions;
 
@@ -50,28 +51,28 @@ struct PassingScores {
     const S* scores = static_cast<const S*>(problem.scores.data) + problem.scores.offset(image);
     if (problem.multi_label) return scan_every_class(scores, visit);
     for (int row = positions.begin + threadIdx.x; row < positions.end; row += blockDim.x) {
-      const Standing<Key> best = best_class(scores, row);
+      const SortKey<Key> best = best_class(scores, row);
       if (!best.is_last()) visit(best);
     }
   }
 
   template <typename S, typename Visit>
   __device__ __forceinline__ void scan_every_class(const S* scores, const Visit& visit) const {
-    const int64_t line_stride = problem.scores.strides[walk.along_rows ? 2 : 1];
-    const int64_t stride = problem.scores.strides[walk.along_rows ? 1 : 2];
+    const int64_t line_stride = problem.scores.strides[order.along_rows ? 2 : 1];
+    const int64_t stride = problem.scores.strides[order.along_rows ? 1 : 2];
     const auto load = [&](int position) {
-      const auto [line, i] = walk.line.divide(position);
+      const auto [line, i] = order.line.divmod(position);
       return scores[line * line_stride + i * stride];
     };
-    for_each_loaded<S>(positions, load, [&](int position, S score) {
+    block_for_each_load<S>(positions, load, [&](int position, S score) {
       if (!problem.passes(widen(score))) return;
-      const auto [line, i] = walk.line.divide(position);
-      visit(standing_of(widen(score), walk.along_rows ? i * problem.classes + line : position));
+      const auto [line, i] = order.line.divmod(position);
+      visit(sort_key_of(widen(score), order.along_rows ? i * problem.classes + line : position));
     });
   }
 
   template <typename S>
-  __device__ __forceinline__ Standing<Key> best_class(const S* scores, int row) const {
+  __device__ __forceinline__ SortKey<Key> best_class(const S* scores, int row) const {
     auto best = static_cast<Wide<S>>(problem.score_threshold);
     int best_label = -1;
 #pragma unroll kLoadsInFlight
@@ -82,82 +83,84 @@ struct PassingScores {
         best_label = label;
       }
     }
-    return best_label < 0 ? Standing<Key>::last()
-                          : standing_of(best, row * problem.classes + best_label);
+    return best_label < 0 ? SortKey<Key>::last()
+                          : sort_key_of(best, row * problem.classes + best_label);
   }
 };
 
 template <typename Key>
-struct Shortlists {
-  Standing<Key>* standings;
-  int* passing;  // for each image. Its shortlist is whole only if this is within the capacity.
+struct CandidateLists {
+  SortKey<Key>* keys;
+  int* passing;  // for each image. Over the capacity, its list has overflowed.
   int capacity;
 
-  __device__ __forceinline__ Standing<Key>* of(int image) const {
-    return standings + int64_t{image} * capacity;
+  __device__ __forceinline__ SortKey<Key>* of(int image) const {
+    return keys + int64_t{image} * capacity;
   }
 };
 
-// A block gathers its finds in shared memory, so that it takes one turn at the image's counter.
+// A block aggregates its candidates in shared memory, so that it takes one global atomic.
 template <typename Key>
 __global__ void __launch_bounds__(kScanThreads)
-    shortlist_kernel(MulticlassNms problem, Walk walk, int share, Divisor shares,
-                     Shortlists<Key> lists) {
-  __shared__ Standing<Key> found[kScanScores];
+    filter_kernel(MulticlassNms problem, ScanOrder order, int share, FastDivmod shares,
+                  CandidateLists<Key> lists) {
+  __shared__ SortKey<Key> found[kScanScores];
   __shared__ int count;
   __shared__ int first_place;
-  const Divisor::Result task = shares.divide(blockIdx.x);
+  const FastDivmod::Result task = shares.divmod(blockIdx.x);
   const int image = task.quotient;
   const int first = task.remainder * share;
   if (threadIdx.x == 0) count = 0;
   __syncthreads();
-  PassingScores<Key>{problem, walk, image, {first, lesser(first + share, walk.positions)}}.for_each(
-      [&](Standing<Key> standing) { found[atomicAdd(&count, 1)] = standing; });
+  PassingScores<Key>{problem, order, image, {first, min(first + share, order.positions)}}.for_each(
+      [&](SortKey<Key> sort_key) { found[atomicAdd(&count, 1)] = sort_key; });
   __syncthreads();
   if (count == 0) return;
   if (threadIdx.x == 0) first_place = atomicAdd(&lists.passing[image], count);
   __syncthreads();
-  for (int i = threadIdx.x; i < lesser(count, lists.capacity - first_place); i += kScanThreads) {
+  for (int i = threadIdx.x; i < min(count, lists.capacity - first_place); i += kScanThreads) {
     lists.of(image)[first_place + i] = found[i];
   }
 }
 
 // Seldom needed, and long, so it is kept out of line.
 template <typename Key>
-__device__ __noinline__ int refill(Selection<Key>& selection, const PassingScores<Key>& scores,
-                                   const Shortlists<Key>& lists, SelectionSpace& space) {
-  return selection.take(scores, lists.capacity, lists.of(scores.image), space);
+__device__ __noinline__ int refill(RadixSelect<Key>& select, const PassingScores<Key>& scores,
+                                   const CandidateLists<Key>& lists, RadixSelectStorage& storage) {
+  return select.take(scores, lists.capacity, lists.of(scores.image), storage);
 }
 
 template <typename T, typename Key>
-__global__ void __launch_bounds__(kSquareBlock)
-    detect_kernel(const __grid_constant__ MulticlassNms problem, const __grid_constant__ Walk walk,
-                  const __grid_constant__ Shortlists<Key> lists, KeptBoxes<T> kept) {
+__global__ void __launch_bounds__(kFullBlock)
+    select_and_suppress_kernel(const __grid_constant__ MulticlassNms problem,
+                               const __grid_constant__ ScanOrder order,
+                               const __grid_constant__ CandidateLists<Key> lists,
+                               BlockNms<T> kept) {
   __shared__ union {
     struct {
-      SelectionSpace space;
-      Standing<Key> panel[kSquareBlock];
+      RadixSelectStorage storage;
+      SortKey<Key> panel[kFullBlock];
     } selecting;
-    SettlingSpace<T> settling;
+    BlockNmsStorage<T> suppressing;
   } shared;
-  auto& [space, panel] = shared.selecting;
+  auto& [storage, panel] = shared.selecting;
   const int image = blockIdx.x;
   const Overlap<T> overlap = problem.rule.in<T>();
   const int passing = lists.passing[image];
 
-  StandingList<Key> shortlist = {lists.of(image), passing <= lists.capacity ? passing : 0};
-  Selection<Key> from_scores = {passing};
-  Selection<Key> from_shortlist = {shortlist.size};
+  KeyList<Key> candidates = {lists.of(image), passing <= lists.capacity ? passing : 0};
+  RadixSelect<Key> from_scores = {passing};
+  RadixSelect<Key> from_candidates = {candidates.size};
   kept.move_to(image);
-  for (int left = lesser(passing, problem.max_candidates); left > 0 && !kept.full();) {
-    if (from_shortlist.left == 0) {
-      shortlist.size =
-          refill(from_scores, {problem, walk, image, {0, walk.positions}}, lists, space);
-      from_shortlist = {shortlist.size};
+  for (int left = min(passing, problem.max_candidates); left > 0 && !kept.full();) {
+    if (from_candidates.left == 0) {
+      candidates.size =
+          refill(from_scores, {problem, order, image, {0, order.positions}}, lists, storage);
+      from_candidates = {candidates.size};
     }
-    const int taken = from_shortlist.take(shortlist, kSquareBlock, panel, space);
-    const uint32_t index = sorted_over_block(panel, taken).index;
-    const int size = lesser(taken, left);
+    const int taken = from_candidates.take(candidates, kFullBlock, panel, storage);
+    const uint32_t index = block_bitonic_sort(panel, taken).index;
+    const int size = min(taken, left);
     left -= size;
 
     Candidate<T> candidate = Candidate<T>::absent();
@@ -165,12 +168,12 @@ __global__ void __launch_bounds__(kSquareBlock)
       candidate = {overlap.sanitised(problem.corners<T>(image, index)),
                    static_cast<uint64_t>(problem.group_of(index))};
     }
-    kept.settle(overlap, candidate, index, threadIdx.x < size, shared.settling);
+    kept.process_batch(overlap, candidate, index, threadIdx.x < size, shared.suppressing);
   }
 
   __syncthreads();
   if (threadIdx.x == 0) problem.found.counts[image] = kept.count();
-  for (int place = threadIdx.x; place < problem.max_detections; place += kSquareBlock) {
+  for (int place = threadIdx.x; place < problem.max_detections; place += kFullBlock) {
     if (place < kept.count()) {
       problem.write<T>(image, place, kept.index_at(place));
     } else {
@@ -183,19 +186,19 @@ template <typename T, typename Key>
 void detect(const MulticlassNms& problem, Context& context) {
   const int64_t images = problem.images;
   const bool along_rows = problem.scores_run_along_rows();
-  const Walk walk = {problem.rows * (problem.multi_label ? problem.classes : 1), along_rows,
-                     Divisor(along_rows ? problem.rows : problem.classes)};
-  const int capacity = lesser(walk.positions, tuning::kShortlist);
-  const Shortlists<Key> lists = {context.allocate<Standing<Key>>(images * capacity),
-                                 allocate_zeros<int>(context, images), capacity};
+  const ScanOrder order = {problem.rows * (problem.multi_label ? problem.classes : 1), along_rows,
+                           FastDivmod(along_rows ? problem.rows : problem.classes)};
+  const int capacity = min(order.positions, tuning::kCandidateCapacity);
+  const CandidateLists<Key> lists = {context.allocate<SortKey<Key>>(images * capacity),
+                                     allocate_zeros<int>(context, images), capacity};
   const int share = problem.multi_label ? kScanScores : kScanThreads;
-  const int shares = ceil_div(walk.positions, share);
-  launch(shortlist_kernel<Key>, context, {images * shares, 1, kScanThreads}, problem, walk, share,
-         Divisor(shares), lists);
+  const int shares = ceil_div(order.positions, share);
+  launch(filter_kernel<Key>, context, {images * shares, 1, kScanThreads}, problem, order, share,
+         FastDivmod(shares), lists);
 
-  const int most_kept = lesser(problem.max_detections, walk.positions);
-  launch(detect_kernel<T, Key>, context, {images, 1, kSquareBlock}, problem, walk, lists,
-         KeptBoxes<T>(images, most_kept, !problem.class_agnostic, context));
+  const int max_kept = min(problem.max_detections, order.positions);
+  launch(select_and_suppress_kernel<T, Key>, context, {images, 1, kFullBlock}, problem, order,
+         lists, BlockNms<T>(images, max_kept, !problem.class_agnostic, context));
 }
 
 }  // namespace

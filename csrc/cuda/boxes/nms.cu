@@ -1,4 +1,4 @@
-// Greedy NMS in linear memory: rank the boxes, then settle them in the way that suits their number.
+// Greedy NMS in linear memory: sort by score, then suppress pairwise or through a BVH.
 #include "cuda/boxes/nms.cuh"
 #include "cuda/common/result_length.cuh"
 
@@ -8,10 +8,10 @@ namespace {
 template <typename T>
 void suppress(const Nms& problem, int* length, Context& context) {
   const int count = problem.boxes.rows;
-  const auto settle = count <= tuning::kNmsPairsUpTo ? settle_by_pairs<T> : settle_by_tree<T>;
-  settle({rank_by_score<T>(problem, context), problem.rule.in<T>(), count, problem.max_output,
-          problem.kept, length},
-         context);
+  const auto run = count <= tuning::kPairwiseMaxCount ? nms_pairwise<T> : nms_bvh<T>;
+  run({rank_by_score<T>(problem, context), problem.rule.in<T>(), count, problem.max_output,
+       problem.kept, length},
+      context);
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// The two ways to settle ranked boxes. Each queues its work, which ends by writing `length`, and
-// does not wait. T is float or double.
+// The two algorithms for NMS of ranked boxes. Each queues its work, which ends by writing `length`,
+// and does not synchronize. T is float or double.
 #pragma once
 
 #include "cuda/boxes/ranking.cuh"
@@ -7,7 +7,7 @@
 namespace detection_ops::cuda {
 
 template <typename T>
-struct Suppression {
+struct RankedNms {
   RankedBoxes<T> ranked;
   Overlap<T> overlap;
   int count;
@@ -20,16 +20,16 @@ struct Suppression {
   }
 };
 
-// Few launches, but quadratic time. For up to tuning::kNmsPairsUpTo boxes.
+// Few launches, but quadratic time. For up to tuning::kPairwiseMaxCount boxes.
 template <typename T>
-void settle_by_pairs(const Suppression<T>& nms, Context& context);
+void nms_pairwise(const RankedNms<T>& nms, Context& context);
 
-// Near-linear time, once the tree is built.
+// Near-linear time, once the BVH is built.
 template <typename T>
-void settle_by_tree(const Suppression<T>& nms, Context& context);
+void nms_bvh(const RankedNms<T>& nms, Context& context);
 
-// Their last step, from a ledger that says which ranks are kept.
+// Their last step: a stream compaction of the ranks that the status array marks as kept.
 template <typename T>
-void list_kept(const Suppression<T>& nms, Context& context);
+void compact_kept(const RankedNms<T>& nms, Context& context);
 
 }  // namespace detection_ops::cuda

@@ -1,9 +1,10 @@
-// Greedy NMS by testing every pair.
+// Greedy NMS by testing every pair, with no N x N mask in memory.
 //
-// A block takes one run (see fates.cuh), with a lane of every warp for each of its boxes. The warps
-// share out the earlier runs and note the threats in them: the boxes that would drop a box if they
-// are kept. The block then goes round, reading the fates of those and publishing its own, until all
-// its boxes are settled. Small calls are bound by the depth of that chain, large ones by the tests.
+// A block takes one chunk (see nms_status.cuh), with a lane of every warp for each of its boxes.
+// The warps share out the earlier chunks and record the suppressors in them: the higher-scored
+// boxes that overlap. The block then spins, reading the status of those and publishing its own,
+// until all its boxes are decided. Small calls are bound by that dependency chain, and large ones
+// by the IoU tests.
 #include "cuda/boxes/nms.cuh"
 #include "cuda/common/block.cuh"
 #include "cuda/common/launch.cuh"
@@ -11,203 +12,207 @@
 namespace detection_ops::cuda {
 namespace {
 
-constexpr int kWarps = tuning::kNmsPairWarps;
+constexpr int kWarps = tuning::kPairwiseWarps;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kMostRuns = tuning::kNmsPairsUpTo / kWarpSize;
+constexpr int kMaxChunks = tuning::kPairwiseMaxCount / kWarpSize;
 
-// Some boxes of an earlier run.
-struct alignas(8) Threat {
-  int run;
+// Some boxes of an earlier chunk, as a bitmask.
+struct alignas(8) Suppressor {
+  int chunk;
   unsigned boxes;
 };
 
-// What a thread knows of the threats to its lane's box. The unsettled ones are kept in a `list`.
-class Threats {
+// What a thread knows of its lane's suppressors. The undecided ones are kept in a `list`.
+class Suppressors {
  public:
-  __device__ __forceinline__ bool dropped() const { return dropped_; }
+  __device__ __forceinline__ bool suppressed() const { return suppressed_; }
   __device__ __forceinline__ bool waiting() const { return count_ > 0; }
 
-  __device__ __forceinline__ void add(Threat threat, Fates fates, Threat* list) {
-    dropped_ |= (threat.boxes & fates.kept) != 0;
-    threat.boxes &= ~fates.settled;
-    if (threat.boxes != 0 && !dropped_) list[count_++] = threat;
+  __device__ __forceinline__ void add(Suppressor suppressor, ChunkStatus status, Suppressor* list) {
+    suppressed_ |= (suppressor.boxes & status.kept) != 0;
+    suppressor.boxes &= ~status.decided;
+    if (suppressor.boxes != 0 && !suppressed_) list[count_++] = suppressor;
   }
 
-  __device__ __forceinline__ void review(const Fates* fates, Threat* list) {
+  __device__ __forceinline__ void poll(const ChunkStatus* status, Suppressor* list) {
     const int before = count_;
     count_ = 0;
-    for (int i = 0; i < before && !dropped_; ++i) add(list[i], fates[list[i].run], list);
+    for (int i = 0; i < before && !suppressed_; ++i) add(list[i], status[list[i].chunk], list);
   }
 
-  __device__ __forceinline__ void drop() { dropped_ = true; }
+  __device__ __forceinline__ void suppress() { suppressed_ = true; }
 
  private:
   int count_ = 0;
-  bool dropped_ = false;
+  bool suppressed_ = false;
 };
 
-// With the whole warp. Settles the boxes that nothing unsettled could drop. `within` has the lower
-// lanes that would drop this one.
-__device__ __forceinline__ Fates settle_some(bool dropped, bool waiting, unsigned within) {
-  // Kept for sure, and maybe kept. Each bound tightens the other.
-  unsigned surely = 0;
-  unsigned maybe = lanes_where(!dropped);
+// Warp-collective. Decides the boxes that have no undecided suppressor. `within` is the mask of
+// lower lanes that would suppress this one.
+__device__ __forceinline__ ChunkStatus decide_lanes(bool suppressed, bool waiting,
+                                                    unsigned within) {
+  // Lower and upper bounds on the keep mask. Each tightens the other.
+  unsigned certain = 0;
+  unsigned maybe = ballot(!suppressed);
   while (true) {
-    const unsigned next = lanes_where(!dropped && !waiting && (within & maybe) == 0);
-    if (next == surely) return {surely, surely | ~maybe};
-    surely = next;
-    maybe = lanes_where(!dropped && (within & surely) == 0);
+    const unsigned next = ballot(!suppressed && !waiting && (within & maybe) == 0);
+    if (next == certain) return {certain, certain | ~maybe};
+    certain = next;
+    maybe = ballot(!suppressed && (within & certain) == 0);
   }
 }
 
-// With the whole block. Finds the threats to its run among runs from `first` on. In the warp that
-// judges, returns the lower lanes that would drop each.
+// Block-collective. Finds its chunk's suppressors in the chunks from `first` on. In the warp that
+// takes the diagonal tile, returns the mask of lower lanes that would suppress each.
 template <typename T>
-__device__ __forceinline__ unsigned find_threats(const Suppression<T>& nms, int first, int run,
-                                                 Threats& threats, Threat* list) {
-  __shared__ Rivals<T> rivals_of_warps[kWarps];
-  Rivals<T>& rivals = rivals_of_warps[warp_index()];
-  const Candidate<T> candidate = nms.box_at(run * kWarpSize + lane_index());
-  const auto fates_of = [&](int other) { return other < run ? nms.ranked.ledger[other] : Fates{}; };
-  int next = first + warp_index();
-  if (next > run) return 0;
-  Candidate<T> rival = nms.box_at(next * kWarpSize + lane_index());
-  Fates fates = fates_of(next);
-  const Box<T> core = nms.overlap.core_of(candidate.box);
-  while (next <= run) {
+__device__ __forceinline__ unsigned find_suppressors(const RankedNms<T>& nms, int first, int chunk,
+                                                     Suppressors& suppressors, Suppressor* list) {
+  __shared__ BoxTile<T> warp_tiles[kWarps];
+  BoxTile<T>& tile = warp_tiles[warp_id()];
+  const Candidate<T> candidate = nms.box_at(chunk * kWarpSize + lane_id());
+  const auto status_of = [&](int other) {
+    return other < chunk ? nms.ranked.statuses[other] : ChunkStatus{};
+  };
+  int next = first + warp_id();
+  if (next > chunk) return 0;
+  Candidate<T> other_box = nms.box_at(next * kWarpSize + lane_id());
+  ChunkStatus status = status_of(next);
+  const Box<T> inner = nms.overlap.inner_box(candidate.box);
+  while (next <= chunk) {
     __syncwarp();
-    rivals.put(lane_index(), rival);
+    tile.put(lane_id(), other_box);
     __syncwarp();
     const int other = next;
-    const Fates known = fates;
+    const ChunkStatus known = status;
     next += kWarps;
-    rival = nms.box_at(next * kWarpSize + lane_index());
-    fates = fates_of(next);
+    other_box = nms.box_at(next * kWarpSize + lane_id());
+    status = status_of(next);
 
-    const unsigned wanted = other == run ? lower_lanes() : ~known.dropped();
-    const unsigned boxes = rivals.dropping(nms.overlap, candidate, core, nms.ranked.grouped(),
-                                           threats.dropped() ? 0 : wanted);
-    if (other == run) return boxes;
-    threats.add({other, boxes}, known, list);
+    const unsigned wanted = other == chunk ? lanemask_lt() : ~known.suppressed();
+    const unsigned boxes = tile.suppressors_of(nms.overlap, candidate, inner, nms.ranked.grouped(),
+                                               suppressors.suppressed() ? 0 : wanted);
+    if (other == chunk) return boxes;
+    suppressors.add({other, boxes}, known, list);
   }
   return 0;
 }
 
-// With the whole block. Settles its run, against runs from `first` on, and returns the lanes kept.
+// Block-collective. Decides its chunk, against those from `first` on, and returns its keep mask.
 template <typename T>
-__device__ __forceinline__ unsigned settle_run(const Suppression<T>& nms, int first, int run) {
+__device__ __forceinline__ unsigned decide_chunk(const RankedNms<T>& nms, int first, int chunk) {
   struct alignas(8) Vote {
-    unsigned dropped;
+    unsigned suppressed;
     unsigned waiting;
   };
-  __shared__ Fates earlier[kMostRuns];
+  __shared__ ChunkStatus earlier[kMaxChunks];
   __shared__ Vote votes[kWarps];
-  __shared__ Fates verdict;
-  const Ledger& ledger = nms.ranked.ledger;
-  // Apart from `threats`, which would follow it into local memory.
-  Threat list[kMostRuns / kWarps];
-  Threats threats;
-  if (run * kWarpSize + lane_index() >= nms.count) threats.drop();
-  const unsigned within = find_threats(nms, first, run, threats, list);
+  __shared__ ChunkStatus decision;
+  const StatusArray& statuses = nms.ranked.statuses;
+  // Outside `suppressors`, which would spill to local memory with it.
+  Suppressor list[kMaxChunks / kWarps];
+  Suppressors suppressors;
+  if (chunk * kWarpSize + lane_id() >= nms.count) suppressors.suppress();
+  const unsigned within = find_suppressors(nms, first, chunk, suppressors, list);
 
-  for (Fates own = {};;) {
-    const Vote vote = {lanes_where(threats.dropped()), lanes_where(threats.waiting())};
-    if (lane_index() == 0) votes[warp_index()] = vote;
+  for (ChunkStatus own = {};;) {
+    const Vote vote = {ballot(suppressors.suppressed()), ballot(suppressors.waiting())};
+    if (lane_id() == 0) votes[warp_id()] = vote;
     __syncthreads();
-    if (warp_index() == (run - first) % kWarps) {
+    if (warp_id() == (chunk - first) % kWarps) {
       Vote all = {};
 #pragma unroll
       for (const Vote other : votes)
-        all = {all.dropped | other.dropped, all.waiting | other.waiting};
-      const Fates found = settle_some(has_lane(all.dropped), has_lane(all.waiting), within);
-      if (lane_index() == 0) {
-        verdict = found;
-        if (found.settled == kWholeWarp) {
-          ledger.finish(run, found.kept);
-        } else if (found.settled != own.settled) {
-          ledger.publish(run, found);
+        all = {all.suppressed | other.suppressed, all.waiting | other.waiting};
+      const ChunkStatus found =
+          decide_lanes(lane_bit(all.suppressed), lane_bit(all.waiting), within);
+      if (lane_id() == 0) {
+        decision = found;
+        if (found.decided == kFullMask) {
+          statuses.finish(chunk, found.kept);
+        } else if (found.decided != own.decided) {
+          statuses.publish(chunk, found);
         }
       }
     }
-    for (int i = first + threadIdx.x; i < run; i += kThreads) earlier[i] = ledger[i];
+    for (int i = first + threadIdx.x; i < chunk; i += kThreads) earlier[i] = statuses[i];
     __syncthreads();
-    own = verdict;
-    if (own.settled == kWholeWarp) return own.kept;
-    if (has_lane(own.dropped())) threats.drop();
-    threats.review(earlier, list);
+    own = decision;
+    if (own.decided == kFullMask) return own.kept;
+    if (lane_bit(own.suppressed())) suppressors.suppress();
+    suppressors.poll(earlier, list);
   }
 }
 
-__device__ __forceinline__ int claim_run(const Ledger& ledger, int enough) {
+__device__ __forceinline__ int claim_chunk(const StatusArray& statuses, int max_kept) {
   __shared__ int claim;
-  if (threadIdx.x == 0) claim = ledger.claim(enough);
+  if (threadIdx.x == 0) claim = statuses.claim(max_kept);
   __syncthreads();
   return claim;
 }
 
-// A block writes its own share of the result, once it knows how many are kept before.
+// A block compacts its own chunk into the result, after a look-back for the count kept before it.
 template <typename T>
-__global__ void __launch_bounds__(kThreads, tuning::kNmsPairResidentBlocks)
-    settle_kernel(const __grid_constant__ Suppression<T> nms) {
+__global__ void __launch_bounds__(kThreads, tuning::kPairwiseMinBlocksPerSm)
+    pairwise_kernel(const __grid_constant__ RankedNms<T> nms) {
   __shared__ int warp_sums[kWarps];
-  const Ledger& ledger = nms.ranked.ledger;
-  const int run = claim_run(ledger, nms.max_output);
-  if (run >= ledger.runs()) return;
-  const unsigned kept = settle_run(nms, 0, run);
+  const StatusArray& statuses = nms.ranked.statuses;
+  const int chunk = claim_chunk(statuses, nms.max_output);
+  if (chunk >= statuses.chunks()) return;
+  const unsigned kept = decide_chunk(nms, 0, chunk);
 
   int before = 0;
-  for (int i = threadIdx.x; i < run; i += kThreads) {
-    Fates fates = ledger[i];
-    while (fates.settled != kWholeWarp) fates = ledger[i];
-    before += __popc(fates.kept);
+  for (int i = threadIdx.x; i < chunk; i += kThreads) {
+    ChunkStatus status = statuses[i];
+    while (status.decided != kFullMask) status = statuses[i];
+    before += __popc(status.kept);
   }
-  before = over_block(before, warp_sums, [](int a, int b) { return a + b; });
-  if (warp_index() != 0 || before >= nms.max_output) return;
-  const int place = before + __popc(kept & lower_lanes());
-  if (has_lane(kept) && place < nms.max_output) {
-    nms.kept_rows[place] = nms.ranked.rows[run * kWarpSize + lane_index()];
+  before = block_reduce(before, warp_sums, [](int a, int b) { return a + b; });
+  if (warp_id() != 0 || before >= nms.max_output) return;
+  const int place = before + __popc(kept & lanemask_lt());
+  if (lane_bit(kept) && place < nms.max_output) {
+    nms.kept_rows[place] = nms.ranked.rows[chunk * kWarpSize + lane_id()];
   }
-  const int through = before + __popc(kept);
-  if (lane_index() == 0 && (through >= nms.max_output || run == ledger.runs() - 1)) {
-    *nms.length = lesser(through, nms.max_output);
+  const int inclusive = before + __popc(kept);
+  if (lane_id() == 0 && (inclusive >= nms.max_output || chunk == statuses.chunks() - 1)) {
+    *nms.length = min(inclusive, nms.max_output);
   }
 }
 
-// For regrouped boxes, where a run meets only those since its first group began. Marks the kept
-// boxes in `by_rank`.
+// For boxes sorted by group, where a chunk is tested only against those since its first group
+// began. Marks the kept boxes in `by_rank`.
 template <typename T>
-__global__ void __launch_bounds__(kThreads, tuning::kNmsPairResidentBlocks)
-    settle_groups_kernel(const __grid_constant__ Suppression<T> nms, Ledger by_rank) {
-  const int run = claim_run(nms.ranked.ledger, nms.count);
-  const auto hash_at = [&](int place) { return regrouping_hash(nms.ranked.groups[place]); };
+__global__ void __launch_bounds__(kThreads, tuning::kPairwiseMinBlocksPerSm)
+    grouped_pairwise_kernel(const __grid_constant__ RankedNms<T> nms, StatusArray by_rank) {
+  const int chunk = claim_chunk(nms.ranked.statuses, nms.count);
+  const auto hash_at = [&](int place) { return group_sort_key(nms.ranked.groups[place]); };
   int first = 0;
-  for (int others = 0; others < run; others += kThreads) {
-    const int other = lesser(others + static_cast<int>(threadIdx.x), run);
-    first += __syncthreads_count(other < run &&
-                                 hash_at((other + 1) * kWarpSize - 1) < hash_at(run * kWarpSize));
+  for (int others = 0; others < chunk; others += kThreads) {
+    const int other = min(others + static_cast<int>(threadIdx.x), chunk);
+    first += __syncthreads_count(other < chunk &&
+                                 hash_at((other + 1) * kWarpSize - 1) < hash_at(chunk * kWarpSize));
   }
-  const unsigned kept = settle_run(nms, first, run);
-  if (warp_index() != 0 || !has_lane(kept)) return;
-  by_rank.settle(nms.ranked.rows[run * kWarpSize + lane_index()], /*kept=*/true, nms.count);
+  const unsigned kept = decide_chunk(nms, first, chunk);
+  if (warp_id() != 0 || !lane_bit(kept)) return;
+  by_rank.decide(nms.ranked.rows[chunk * kWarpSize + lane_id()], /*kept=*/true, nms.count);
 }
 
 }  // namespace
 
 template <typename T>
-void settle_by_pairs(const Suppression<T>& nms, Context& context) {
-  const LaunchShape shape = {ceil_div(nms.count, kWarpSize), 1, kThreads};
-  // Group by group, there is no stopping early.
-  const bool stops_early = nms.max_output < nms.count / tuning::kNmsEarlyShare;
-  if (!nms.ranked.groups || nms.count < tuning::kNmsRegroupFrom || stops_early) {
-    return launch(settle_kernel<T>, context, shape, nms);
+void nms_pairwise(const RankedNms<T>& nms, Context& context) {
+  const LaunchConfig shape = {ceil_div(nms.count, kWarpSize), 1, kThreads};
+  // Sorted by group, there is no early exit.
+  const bool stops_early = nms.max_output < nms.count / tuning::kEarlyExitDivisor;
+  if (!nms.ranked.groups || nms.count < tuning::kGroupSortMinCount || stops_early) {
+    return launch(pairwise_kernel<T>, context, shape, nms);
   }
-  Suppression<T> regrouped = nms;
-  regrouped.ranked = regroup(nms.ranked, nms.count, context);
-  launch(settle_groups_kernel<T>, context, shape, regrouped, nms.ranked.ledger);
-  list_kept(nms, context);
+  RankedNms<T> by_group = nms;
+  by_group.ranked = sort_by_group(nms.ranked, nms.count, context);
+  launch(grouped_pairwise_kernel<T>, context, shape, by_group, nms.ranked.statuses);
+  compact_kept(nms, context);
 }
 
-template void settle_by_pairs(const Suppression<float>&, Context&);
-template void settle_by_pairs(const Suppression<double>&, Context&);
+template void nms_pairwise(const RankedNms<float>&, Context&);
+template void nms_pairwise(const RankedNms<double>&, Context&);
 
 }  // namespace detection_ops::cuda

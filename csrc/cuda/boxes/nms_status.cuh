@@ -1,64 +1,66 @@
-// How blocks or warps that settle boxes side by side tell each other what they have decided.
+// The status words through which concurrent blocks or warps publish their NMS decisions.
 //
-// Each claims a box or a run of 32 at a time, by rank. It waits only for the fates of better boxes,
-// which were claimed first, so those who claimed them are running or done.
+// Each claims a box, or a chunk of 32, by an atomic ticket in rank order, as in a decoupled
+// look-back scan. It spins only until higher-scored boxes are decided. Those were claimed first, by
+// blocks that are resident or done, so forward progress is guaranteed.
 #pragma once
 
 #include "cuda/common/warp.cuh"
 
 namespace detection_ops::cuda {
 
-// A bit for each box of a run. One word, so that both bits of a box arrive together.
-struct alignas(8) Fates {
+// A bit for each box of a chunk. One word, so that both bits of a box are published atomically.
+struct alignas(8) ChunkStatus {
   unsigned kept;
-  unsigned settled;
+  unsigned decided;
 
-  __device__ __forceinline__ unsigned dropped() const { return settled & ~kept; }
+  __device__ __forceinline__ unsigned suppressed() const { return decided & ~kept; }
 };
 
-class Ledger {
+class StatusArray {
  public:
   using Word = unsigned long long;
 
   // Its memory must be cleared before use.
   static int words_for(int boxes) { return ceil_div(boxes, kWarpSize) + 1; }
 
-  Ledger(Word* words, int boxes)
-      : words_(words), boxes_(boxes), runs_(ceil_div(boxes, kWarpSize)) {}
+  StatusArray(Word* words, int boxes)
+      : words_(words), boxes_(boxes), chunks_(ceil_div(boxes, kWarpSize)) {}
 
-  __device__ __forceinline__ int runs() const { return runs_; }
+  __device__ __forceinline__ int chunks() const { return chunks_; }
 
   // Each rank makes this call once, in an earlier launch.
   __device__ __forceinline__ void clear_for(int rank) const {
     if (rank % kWarpSize == 0) words_[rank / kWarpSize] = 0;
-    if (rank == 0) words_[runs_] = 0;
+    if (rank == 0) words_[chunks_] = 0;
   }
 
-  // The number of the next box or run. It is past the last if none is left or `enough` boxes are
+  // The ticket: the next box or chunk. It is past the last if none is left or `max_kept` boxes are
   // kept. Those counted were all claimed before, so they outrank it.
-  __device__ __forceinline__ int claim(int enough) const {
-    const bool stop = enough < boxes_ && *static_cast<volatile int*>(&counters().kept) >= enough;
+  __device__ __forceinline__ int claim(int max_kept) const {
+    const bool stop =
+        max_kept < boxes_ && *static_cast<volatile int*>(&counters().kept) >= max_kept;
     return stop ? INT32_MAX : atomicAdd(&counters().claimed, 1);
   }
 
-  __device__ __forceinline__ Fates operator[](int run) const {
-    return bit_cast<Fates>(Word{static_cast<const volatile Word*>(words_)[run]});
+  __device__ __forceinline__ ChunkStatus operator[](int chunk) const {
+    return bit_cast<ChunkStatus>(Word{static_cast<const volatile Word*>(words_)[chunk]});
   }
 
-  __device__ __forceinline__ void publish(int run, Fates fates) const {
-    atomicOr(&words_[run], bit_cast<Word>(fates));
+  __device__ __forceinline__ void publish(int chunk, ChunkStatus status) const {
+    atomicOr(&words_[chunk], bit_cast<Word>(status));
   }
 
-  __device__ __forceinline__ void finish(int run, unsigned kept) const {
-    publish(run, {kept, kWholeWarp});
+  __device__ __forceinline__ void finish(int chunk, unsigned kept) const {
+    publish(chunk, {kept, kFullMask});
     atomicAdd(&counters().kept, __popc(kept));
   }
 
-  // Publishes the fate of one box. A kept one is counted only if `claim` will ask.
-  __device__ __forceinline__ void settle(int rank, bool kept, int enough) const {
+  // Publishes the status of one box. A kept one is counted only if `claim` will ask.
+  __device__ __forceinline__ void decide(int rank, bool kept, int max_kept) const {
     const unsigned bit = 1U << (rank % kWarpSize);
     publish(rank / kWarpSize, {kept ? bit : 0, bit});
-    if (kept && enough < boxes_) atomicAdd(&counters().kept, 1);
+    if (kept && max_kept < boxes_) atomicAdd(&counters().kept, 1);
   }
 
  private:
@@ -68,12 +70,12 @@ class Ledger {
   };
 
   __device__ __forceinline__ Counters& counters() const {
-    return *reinterpret_cast<Counters*>(words_ + runs_);
+    return *reinterpret_cast<Counters*>(words_ + chunks_);
   }
 
   Word* words_;
   int boxes_;
-  int runs_;
+  int chunks_;
 };
 
 }  // namespace detection_ops::cuda

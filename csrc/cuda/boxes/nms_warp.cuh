@@ -1,4 +1,4 @@
-// The steps of greedy NMS that warps take, whichever kernel they are in.
+// The warp-level steps of greedy NMS, which all its kernels share.
 #pragma once
 
 #include "cuda/boxes/aligned_box.cuh"
@@ -8,36 +8,37 @@
 
 namespace detection_ops::cuda {
 
-// A warp for each lane.
-constexpr int kSquareBlock = kWarpSize * kWarpSize;
+// 32 warps, so that one warp can hold a value for each.
+constexpr int kFullBlock = kWarpSize * kWarpSize;
 
 template <typename T>
 struct Candidate {
   Box<T> box;
   uint64_t group;
 
-  __device__ __forceinline__ static Candidate absent() { return {Overlap<T>::nowhere(), 0}; }
+  __device__ __forceinline__ static Candidate absent() { return {Overlap<T>::empty_box(), 0}; }
 
-  __device__ __forceinline__ bool clashes(const Overlap<T>& overlap, const Candidate& other) const {
+  __device__ __forceinline__ bool overlaps(const Overlap<T>& overlap,
+                                           const Candidate& other) const {
     return group == other.group &&
-           overlap.exceeded(other.box, overlap.area(other.box), box, overlap.area(box));
+           overlap.exceeds_threshold(other.box, overlap.area(other.box), box, overlap.area(box));
   }
 };
 
 template <typename T>
 struct BoxList {
-  StoredBox<T>* boxes;
+  AlignedBox<T>* boxes;
   uint64_t* groups;  // null if there is one group
 
   static BoxList allocate(int64_t count, bool grouped, Context& context) {
-    return {context.allocate<StoredBox<T>>(count),
+    return {context.allocate<AlignedBox<T>>(count),
             grouped ? context.allocate<uint64_t>(count) : nullptr};
   }
 
   __device__ __forceinline__ bool grouped() const { return groups != nullptr; }
 
   __device__ __forceinline__ Candidate<T> operator[](int64_t i) const {
-    const StoredBox<T> stored = boxes[i];
+    const AlignedBox<T> stored = boxes[i];
     return {stored.box, grouped() ? groups[i] : 0};
   }
 
@@ -49,66 +50,67 @@ struct BoxList {
 
 // 32 boxes in shared memory, for candidates to be tested against.
 template <typename T>
-struct Rivals {
-  StoredBox<T> boxes[kWarpSize];
+struct BoxTile {
+  AlignedBox<T> boxes[kWarpSize];
   uint64_t groups[kWarpSize];
 
   __device__ __forceinline__ Candidate<T> operator[](int i) const {
-    const StoredBox<T> stored = boxes[i];
+    const AlignedBox<T> stored = boxes[i];
     return {stored.box, groups[i]};
   }
 
-  __device__ __forceinline__ void put(int i, const Candidate<T>& rival) {
-    boxes[i] = {rival.box};
-    groups[i] = rival.group;
+  __device__ __forceinline__ void put(int i, const Candidate<T>& other_box) {
+    boxes[i] = {other_box.box};
+    groups[i] = other_box.group;
   }
 
-  // With the whole warp. Bit i says whether box i would drop `candidate`, for the bits in `wanted`.
-  // `core` is the overlap's core_of the candidate.
-  __device__ __forceinline__ unsigned dropping(const Overlap<T>& overlap,
-                                               const Candidate<T>& candidate, const Box<T>& core,
-                                               bool grouped, unsigned wanted) const {
-    // Few pairs can matter. Cheap tests, which all lanes run, find those first.
+  // Warp-collective. Bit i says whether box i would suppress `candidate`, for the bits in `wanted`.
+  // `inner` is the candidate's inner_box.
+  __device__ __forceinline__ unsigned suppressors_of(const Overlap<T>& overlap,
+                                                     const Candidate<T>& candidate,
+                                                     const Box<T>& inner, bool grouped,
+                                                     unsigned wanted) const {
+    // Few pairs overlap. Cheap rejects, with no divergence, find those first.
     unsigned nearby = wanted;
-    const auto many = [&] { return any_lane(__popc(nearby) > tuning::kNmsFewRivals); };
-    if (grouped && many()) nearby &= hashed_like(candidate.group);
+    const auto many = [&] { return warp_any(__popc(nearby) > tuning::kPrefilterMinBoxes); };
+    if (grouped && many()) nearby &= match_group_hash(candidate.group);
     if (many()) {
 #pragma unroll
       for (int i = 0; i < kWarpSize; ++i) {
-        const StoredBox<T> rival = boxes[i];
-        if (!Overlap<T>::enters(rival.box, core)) nearby &= ~(1U << i);
+        const AlignedBox<T> other_box = boxes[i];
+        if (!Overlap<T>::overlaps_inner(other_box.box, inner)) nearby &= ~(1U << i);
       }
     }
     unsigned found = 0;
     for (; nearby != 0; nearby &= nearby - 1) {
-      const int i = first_bit(nearby);
-      if (candidate.clashes(overlap, (*this)[i])) found |= 1U << i;
+      const int i = lowest_bit(nearby);
+      if (candidate.overlaps(overlap, (*this)[i])) found |= 1U << i;
     }
     return found;
   }
 
  private:
-  // The boxes whose groups hash as `group` does. A vote compares one bit for all pairs.
-  __device__ __forceinline__ unsigned hashed_like(uint64_t group) const {
+  // The boxes whose groups hash as `group` does. A ballot compares one bit for all pairs.
+  __device__ __forceinline__ unsigned match_group_hash(uint64_t group) const {
     constexpr int kBits = 8;
     const auto own = static_cast<unsigned>(group_hash(group, kBits));
-    const auto rival = static_cast<unsigned>(group_hash(groups[lane_index()], kBits));
-    unsigned alike = kWholeWarp;
+    const auto other_box = static_cast<unsigned>(group_hash(groups[lane_id()], kBits));
+    unsigned alike = kFullMask;
 #pragma unroll
     for (int bit = 0; bit < kBits; ++bit) {
-      const unsigned set = lanes_where((rival >> bit & 1) != 0);
+      const unsigned set = ballot((other_box >> bit & 1) != 0);
       alike &= (own >> bit & 1) != 0 ? set : ~set;
     }
     return alike;
   }
 };
 
-// The lanes that greedy NMS keeps, given the lower lanes that would drop each. After n rounds the
-// first n lanes are right, and the only fixed point is the greedy one. A few rounds are usual.
-__device__ __forceinline__ unsigned settle_warp(bool alive, unsigned lower_droppers) {
-  unsigned kept = lanes_where(alive);
+// The keep mask of greedy NMS, given the lower lanes that would suppress each, by fixed-point
+// iteration. After n rounds the first n lanes are right. A few rounds are usual.
+__device__ __forceinline__ unsigned warp_greedy_nms(bool alive, unsigned suppressor_mask) {
+  unsigned kept = ballot(alive);
   while (true) {
-    const unsigned next = lanes_where(alive && (lower_droppers & kept) == 0);
+    const unsigned next = ballot(alive && (suppressor_mask & kept) == 0);
     if (next == kept) return kept;
     kept = next;
   }
@@ -116,13 +118,13 @@ __device__ __forceinline__ unsigned settle_warp(bool alive, unsigned lower_dropp
 
 constexpr int kNotKept = INT32_MAX;
 
-// For a square block with a thread per box, in which lane w has the lanes that warp w keeps.
-// Returns the place of this thread's box in the result, or kNotKept, and adds to the count `kept`.
-__device__ __forceinline__ int take_place(unsigned kept_lanes, int& kept) {
-  const int through = kept + sum_through_lane(__popc(kept_lanes));
-  const unsigned from_here = from_lane(kept_lanes, warp_index()) >> lane_index();
-  const int place = from_lane(through, warp_index()) - __popc(from_here);
-  kept = from_lane(through, kWarpSize - 1);
+// A prefix sum over a full block with a thread per box, in which lane w has warp w's keep mask.
+// Returns the index of this thread's box in the result, or kNotKept, and adds to the count `kept`.
+__device__ __forceinline__ int compacted_index(unsigned kept_lanes, int& kept) {
+  const int inclusive = kept + warp_inclusive_sum(__popc(kept_lanes));
+  const unsigned from_here = shuffle(kept_lanes, warp_id()) >> lane_id();
+  const int place = shuffle(inclusive, warp_id()) - __popc(from_here);
+  kept = shuffle(inclusive, kWarpSize - 1);
   return (from_here & 1) != 0 ? place : kNotKept;
 }
 

@@ -1,4 +1,5 @@
-// Sorts some thousands of rows in one or two launches, where a radix sort would take a dozen.
+// Rank sort (enumeration sort). It sorts some thousands of rows in one or two launches, where a
+// radix sort would take a dozen.
 #pragma once
 
 #include "cuda/boxes/tuning.h"
@@ -8,10 +9,10 @@
 
 namespace detection_ops::cuda {
 
-constexpr int kCountWarps = 16;
-constexpr int kCountThreads = kCountWarps * kWarpSize;
+constexpr int kRankWarps = 16;
+constexpr int kRankThreads = kRankWarps * kWarpSize;
 
-// Rows that are in order within each tile.
+// Rows that are sorted within each tile.
 template <typename Key>
 struct SortedTiles {
   Key* keys;
@@ -23,84 +24,85 @@ struct SortedTiles {
   }
 };
 
-// With the whole block. In its first warp, gives each lane's sum over the warps.
+// Block-collective. In the first warp, gives each lane's sum over the warps.
 __device__ __forceinline__ int sum_over_warps(int value) {
-  __shared__ int values[kCountWarps][kWarpSize];
-  values[warp_index()][lane_index()] = value;
+  __shared__ int values[kRankWarps][kWarpSize];
+  values[warp_id()][lane_id()] = value;
   __syncthreads();
   int sum = 0;
-  if (warp_index() == 0) {
+  if (warp_id() == 0) {
 #pragma unroll
-    for (const auto& of_warp : values) sum += of_warp[lane_index()];
+    for (const auto& of_warp : values) sum += of_warp[lane_id()];
   }
   return sum;
 }
 
-// Sorts each `tile` rows by counting: a row's place is the number before it. A block takes 32 rows,
-// one per lane, and its warps share out the others. Quadratic, but one launch that fills the GPU.
+// Sorts each `tile` rows: a row's rank is the number of smaller keys. A block takes 32 rows, one
+// per lane, and its warps share out the others. Quadratic, but one launch that fills the GPU.
 template <typename Key, typename KeyOfRow, typename Emit>
-__global__ void __launch_bounds__(kCountThreads)
-    count_kernel(KeyOfRow key_of_row, int count, int tile, Emit emit) {
-  __shared__ Vec<Key, kWarpSize> others[kCountWarps];
+__global__ void __launch_bounds__(kRankThreads)
+    rank_kernel(KeyOfRow key_of_row, int count, int tile, Emit emit) {
+  __shared__ Vec<Key, kWarpSize> others[kRankWarps];
   const int own_first = blockIdx.x * kWarpSize;
   const int begin = own_first / tile * tile;
-  const int end = lesser(begin + tile, count);
+  const int end = min(begin + tile, count);
   const auto key_of = [&](int row) { return row < end ? key_of_row(row) : ~Key{0}; };
-  const int row = own_first + lane_index();
+  const int row = own_first + lane_id();
   const Key key = key_of(row);
 
   int before = 0;
   Key next = key_of(begin + threadIdx.x);
-  for (int first = begin + warp_index() * kWarpSize; first < end; first += kCountThreads) {
-    others[warp_index()].at[lane_index()] = next;
-    next = key_of(first + kCountThreads + lane_index());
+  for (int first = begin + warp_id() * kWarpSize; first < end; first += kRankThreads) {
+    others[warp_id()].at[lane_id()] = next;
+    next = key_of(first + kRankThreads + lane_id());
     __syncwarp();
     // Ties count among earlier rows. Those within the block's own rows are added below.
     const Key bound = first < own_first ? key + 1 : key;
 #pragma unroll
-    for (const Key other : others[warp_index()].at) before += other < bound ? 1 : 0;
+    for (const Key other : others[warp_id()].at) before += other < bound ? 1 : 0;
     __syncwarp();
   }
   before = sum_over_warps(before);
-  if (warp_index() != 0) return;
-  before += __popc(__match_any_sync(kWholeWarp, key) & lower_lanes());
+  if (warp_id() != 0) return;
+  before += __popc(__match_any_sync(kFullMask, key) & lanemask_lt());
   if (row < end) emit(begin + before, row, key);
 }
 
-// Counts the rows before each in all other tiles, by bisection. The mapping is count_kernel's.
+// A multiway merge: adds each row's rank in all other tiles, by binary search. The thread mapping
+// is rank_kernel's.
 template <typename Key, typename Emit>
-__global__ void __launch_bounds__(kCountThreads)
+__global__ void __launch_bounds__(kRankThreads)
     merge_kernel(SortedTiles<Key> tiles, int count, Emit emit) {
-  const int place = blockIdx.x * kWarpSize + lane_index();
-  const int own_begin = place / tuning::kRankTile * tuning::kRankTile;
-  const Key key = tiles.keys[lesser(place, count - 1)];
+  const int place = blockIdx.x * kWarpSize + lane_id();
+  const int own_begin = place / tuning::kRankSortTile * tuning::kRankSortTile;
+  const Key key = tiles.keys[min(place, count - 1)];
   int before = 0;
-  for (int begin = warp_index() * tuning::kRankTile; begin < count;
-       begin += kCountWarps * tuning::kRankTile) {
+  for (int begin = warp_id() * tuning::kRankSortTile; begin < count;
+       begin += kRankWarps * tuning::kRankSortTile) {
     if (begin == own_begin) continue;
     const Key bound = begin < own_begin ? key + 1 : key;
     const auto comes_before = [&](int i) { return i < count && tiles.keys[i] < bound; };
     int first = begin;
 #pragma unroll
-    for (int step = tuning::kRankTile / 2; step > 0; step /= 2)
+    for (int step = tuning::kRankSortTile / 2; step > 0; step /= 2)
       first += comes_before(first + step) ? step : 0;
     before += first - begin + (comes_before(first) ? 1 : 0);
   }
   before = sum_over_warps(before) + place - own_begin;
-  if (warp_index() == 0 && place < count) emit(before, tiles.rows[place], key);
+  if (warp_id() == 0 && place < count) emit(before, tiles.rows[place], key);
 }
 
 // Calls `emit(place, row, key)` on the device for each row, by ascending key and then ascending
 // row. No key may be the largest Key.
 template <typename Key, typename KeyOfRow, typename Emit>
-void sort_by_counting(const KeyOfRow& key_of, int count, const Emit& emit, Context& context) {
-  const LaunchShape shape = {ceil_div(count, kWarpSize), 1, kCountThreads};
-  if (count <= tuning::kRankByCountingUpTo) {
-    return launch(count_kernel<Key, KeyOfRow, Emit>, context, shape, key_of, count, count, emit);
+void rank_sort(const KeyOfRow& key_of, int count, const Emit& emit, Context& context) {
+  const LaunchConfig shape = {ceil_div(count, kWarpSize), 1, kRankThreads};
+  if (count <= tuning::kRankSortMaxCount) {
+    return launch(rank_kernel<Key, KeyOfRow, Emit>, context, shape, key_of, count, count, emit);
   }
   const SortedTiles<Key> tiles = {context.allocate<Key>(count), context.allocate<int>(count)};
-  launch(count_kernel<Key, KeyOfRow, SortedTiles<Key>>, context, shape, key_of, count,
-         tuning::kRankTile, tiles);
+  launch(rank_kernel<Key, KeyOfRow, SortedTiles<Key>>, context, shape, key_of, count,
+         tuning::kRankSortTile, tiles);
   launch(merge_kernel<Key, Emit>, context, shape, tiles, count, emit);
 }
 

@@ -7,7 +7,7 @@ namespace {
 
 template <typename Key>
 struct ScoreKey {
-  Table scores;
+  View2d scores;
 
   __device__ Key operator()(int row) const { return score_key<Key>(scores, row); }
 };
@@ -15,11 +15,11 @@ struct ScoreKey {
 struct GroupHash {
   const uint64_t* groups;
 
-  __device__ uint32_t operator()(int rank) const { return regrouping_hash(groups[rank]); }
+  __device__ uint32_t operator()(int rank) const { return group_sort_key(groups[rank]); }
 };
 
 template <typename T>
-struct GivenBoxes {
+struct InputBoxes {
   Nms problem;
 
   __device__ __forceinline__ Candidate<T> operator[](int row) const {
@@ -27,9 +27,9 @@ struct GivenBoxes {
   }
 };
 
-// Puts a box where a sort has placed it.
+// Writes a box to its sorted position.
 template <typename T, typename Boxes>
-struct Placer {
+struct Scatter {
   Boxes from;
   RankedBoxes<T> to;
 
@@ -37,12 +37,12 @@ struct Placer {
   __device__ __forceinline__ void operator()(int place, int row, Key /*key*/) const {
     to.put(place, from[row]);
     to.rows[place] = row;
-    to.ledger.clear_for(place);
+    to.statuses.clear_for(place);
   }
 };
 
 template <typename T>
-__global__ void place_kernel(const int* sorted_rows, int count, Placer<T, GivenBoxes<T>> put) {
+__global__ void scatter_kernel(const int* sorted_rows, int count, Scatter<T, InputBoxes<T>> put) {
   const int rank = blockIdx.x * blockDim.x + threadIdx.x;
   if (rank < count) put(rank, sorted_rows[rank], 0);
 }
@@ -50,12 +50,12 @@ __global__ void place_kernel(const int* sorted_rows, int count, Placer<T, GivenB
 template <typename T>
 RankedBoxes<T> allocate_ranked(int count, bool grouped, Context& context) {
   return {BoxList<T>::allocate(count, grouped, context), context.allocate<int>(count),
-          Ledger(context.allocate<Ledger::Word>(Ledger::words_for(count)), count)};
+          StatusArray(context.allocate<StatusArray::Word>(StatusArray::words_for(count)), count)};
 }
 
 }  // namespace
 
-const int* rows_by_score(const Table& scores, Context& context) {
+const int* rows_by_score(const View2d& scores, Context& context) {
   return visit_score_key(scores.dtype, [&](auto key) {
     return sort_by(ScoreKey<decltype(key)>{scores}, scores.rows, 8 * sizeof(key), context).items;
   });
@@ -64,29 +64,29 @@ const int* rows_by_score(const Table& scores, Context& context) {
 template <typename T>
 RankedBoxes<T> rank_by_score(const Nms& problem, Context& context) {
   const int count = problem.scores.rows;
-  const Placer<T, GivenBoxes<T>> put = {{problem},
-                                        allocate_ranked<T>(count, problem.grouped(), context)};
-  if (count > tuning::kRankByTilesUpTo) {
-    launch(place_kernel<T>, context, a_thread_each(count), rows_by_score(problem.scores, context),
-           count, put);
+  const Scatter<T, InputBoxes<T>> put = {{problem},
+                                         allocate_ranked<T>(count, problem.grouped(), context)};
+  if (count > tuning::kTiledRankSortMaxCount) {
+    launch(scatter_kernel<T>, context, elementwise_config(count),
+           rows_by_score(problem.scores, context), count, put);
   } else {
     visit_score_key(problem.scores.dtype, [&](auto key) {
-      sort_by_counting<decltype(key)>(ScoreKey<decltype(key)>{problem.scores}, count, put, context);
+      rank_sort<decltype(key)>(ScoreKey<decltype(key)>{problem.scores}, count, put, context);
     });
   }
   return put.to;
 }
 
 template <typename T>
-RankedBoxes<T> regroup(const RankedBoxes<T>& ranked, int count, Context& context) {
-  const Placer<T, BoxList<T>> put = {ranked, allocate_ranked<T>(count, true, context)};
-  sort_by_counting<uint32_t>(GroupHash{ranked.groups}, count, put, context);
+RankedBoxes<T> sort_by_group(const RankedBoxes<T>& ranked, int count, Context& context) {
+  const Scatter<T, BoxList<T>> put = {ranked, allocate_ranked<T>(count, true, context)};
+  rank_sort<uint32_t>(GroupHash{ranked.groups}, count, put, context);
   return put.to;
 }
 
 template RankedBoxes<float> rank_by_score(const Nms&, Context&);
 template RankedBoxes<double> rank_by_score(const Nms&, Context&);
-template RankedBoxes<float> regroup(const RankedBoxes<float>&, int, Context&);
-template RankedBoxes<double> regroup(const RankedBoxes<double>&, int, Context&);
+template RankedBoxes<float> sort_by_group(const RankedBoxes<float>&, int, Context&);
+template RankedBoxes<double> sort_by_group(const RankedBoxes<double>&, int, Context&);
 
 }  // namespace detection_ops::cuda

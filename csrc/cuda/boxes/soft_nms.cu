@@ -1,5 +1,5 @@
-// Soft-NMS. Each choice depends on the one before, so a block takes a whole group, and the latency
-// of a choice bounds it: one pass that lowers the scores, and one barrier to find the best.
+// Soft-NMS. Selection is sequential, so a block takes a whole group. Bound by the latency of one
+// step: a pass that decays the scores, and a block-wide argmax.
 #include "cuda/boxes/ranking.cuh"
 #include "cuda/common/block.cuh"
 #include "cuda/common/radix_sort.cuh"
@@ -8,19 +8,19 @@
 namespace detection_ops::cuda {
 namespace {
 
-constexpr int kOutOfPlay = -1;  // as a score
+constexpr int kInactive = -1;  // as a score
 
 struct GroupKey {
-  Table groups;
+  View2d groups;
 
   __device__ uint64_t operator()(int row) const { return group_key(groups, row); }
 };
 
 // Boxes are known by their place in `by_group`, whose pointers are null if there is one group.
 template <typename T>
-struct Contest {
+struct SoftNmsState {
   KeyedItems by_group;
-  StoredBox<T>* boxes;
+  AlignedBox<T>* boxes;
   T* scores;
   T* final_scores;  // by row
 
@@ -34,50 +34,51 @@ struct Contest {
     if (keys == nullptr) return {0, count};
     if (place > 0 && keys[place - 1] == keys[place]) return {};
     int last = place;
-    for (int step = 1 << last_bit(count); step > 0; step /= 2) {
+    for (int step = 1 << highest_bit(count); step > 0; step /= 2) {
       if (step < count - last && keys[last + step] == keys[place]) last += step;
     }
     return {place, last + 1};
   }
 };
 
-// The host does not know where groups start, so there is a block for each place, and most leave.
+// The host does not know where groups start, so there is a block for each box, and most exit.
 template <typename T>
-__global__ void __launch_bounds__(kSquareBlock) choose_kernel(SoftNms problem, Contest<T> contest) {
-  using Best = Standing<KeyOf<T>>;
-  __shared__ Best warp_bests[2][kWarpSize];  // used in turn, which saves a barrier
-  const Span group = contest.group_from(blockIdx.x, problem.boxes.rows);
+__global__ void __launch_bounds__(kFullBlock)
+    soft_nms_kernel(SoftNms problem, SoftNmsState<T> state) {
+  using Best = SortKey<KeyOf<T>>;
+  __shared__ Best warp_bests[2][kWarpSize];  // double-buffered, which saves a barrier
+  const Span group = state.group_from(blockIdx.x, problem.boxes.rows);
   if (group.empty()) return;
   const Decay<T> decay = problem.decay<T>();
 
   // A thread writes only the scores of its own places.
   Best best = Best::last();
   const auto set_score = [&](int place, T score) {
-    contest.scores[place] = score;
-    if (decay.in_play(score)) best = lesser(best, standing_of(score, place));
+    state.scores[place] = score;
+    if (decay.is_active(score)) best = min(best, sort_key_of(score, place));
   };
   for (int place = group.begin + threadIdx.x; place < group.end; place += blockDim.x) {
-    const int row = contest.row_at(place);
-    contest.boxes[place] = {problem.box<T>(row)};
-    contest.final_scores[row] = kOutOfPlay;
+    const int row = state.row_at(place);
+    state.boxes[place] = {problem.box<T>(row)};
+    state.final_scores[row] = kInactive;
     set_score(place, problem.scores.at<T>(row));
   }
 
   for (int taken = 0; taken < problem.max_output; ++taken) {
     const Best winner =
-        over_block(best, warp_bests[taken % 2], [](Best a, Best b) { return lesser(a, b); });
+        block_reduce(best, warp_bests[taken % 2], [](Best a, Best b) { return min(a, b); });
     if (winner.is_last()) break;
-    const StoredBox<T> chosen = contest.boxes[winner.index];
+    const AlignedBox<T> chosen = state.boxes[winner.index];
     best = Best::last();
 #pragma unroll 2
     for (int place = group.begin + threadIdx.x; place < group.end; place += blockDim.x) {
-      const T score = contest.scores[place];
-      const StoredBox<T> own = contest.boxes[place];
+      const T score = state.scores[place];
+      const AlignedBox<T> own = state.boxes[place];
       if (place == winner.index) {
-        contest.final_scores[contest.row_at(place)] = score;
-        set_score(place, kOutOfPlay);
-      } else if (decay.in_play(score)) {
-        set_score(place, decay.lowered(score, own.box, chosen.box));
+        state.final_scores[state.row_at(place)] = score;
+        set_score(place, kInactive);
+      } else if (decay.is_active(score)) {
+        set_score(place, decay.decayed(score, own.box, chosen.box));
       }
     }
   }
@@ -85,10 +86,11 @@ __global__ void __launch_bounds__(kSquareBlock) choose_kernel(SoftNms problem, C
 
 // The chosen rows come first. The thread of the last one knows their number.
 template <typename T>
-__global__ void list_kernel(SoftNms problem, const int* rows, const T* final_scores, int* length) {
+__global__ void compact_kernel(SoftNms problem, const int* rows, const T* final_scores,
+                               int* length) {
   const int place = blockIdx.x * blockDim.x + threadIdx.x;
   const auto chosen = [&](int at) {
-    return at < problem.max_output && final_scores[rows[at]] != kOutOfPlay;
+    return at < problem.max_output && final_scores[rows[at]] != kInactive;
   };
   if (chosen(place)) {
     problem.write(place, rows[place], final_scores[rows[place]]);
@@ -102,16 +104,16 @@ template <typename T>
 void choose(const SoftNms& problem, int* length, Context& context) {
   const int count = problem.boxes.rows;
   const bool grouped = problem.grouped();
-  const Contest<T> contest = {
+  const SoftNmsState<T> state = {
       grouped ? sort_by(GroupKey{problem.groups}, count, 64, context) : KeyedItems{},
-      context.allocate<StoredBox<T>>(count), context.allocate<T>(count),
+      context.allocate<AlignedBox<T>>(count), context.allocate<T>(count),
       context.allocate<T>(count)};
-  const int most_threads = grouped ? tuning::kSoftNmsGroupThreads : kSquareBlock;
+  const int max_threads = grouped ? tuning::kSoftNmsGroupThreads : kFullBlock;
   int threads = kWarpSize;
-  while (threads < lesser(count, most_threads)) threads *= 2;
-  launch(choose_kernel<T>, context, {grouped ? count : 1, 1, threads}, problem, contest);
-  launch(list_kernel<T>, context, a_thread_each(problem.max_output), problem,
-         rows_by_score(table_over(contest.final_scores, count), context), contest.final_scores,
+  while (threads < min(count, max_threads)) threads *= 2;
+  launch(soft_nms_kernel<T>, context, {grouped ? count : 1, 1, threads}, problem, state);
+  launch(compact_kernel<T>, context, elementwise_config(problem.max_output), problem,
+         rows_by_score(vector_view(state.final_scores, count), context), state.final_scores,
          length);
 }
 

@@ -7,7 +7,7 @@ namespace detection_ops::cuda {
 
 // For a `number` from 0 to 2^16 and a positive `divisor`. The half keeps the true quotient further
 // from an integer than the error of the fast division.
-__device__ __forceinline__ int small_quotient(int number, int divisor) {
+__device__ __forceinline__ int fast_divide(int number, int divisor) {
   return static_cast<int>(
       __fdividef(static_cast<float>(number) + 0.5F, static_cast<float>(divisor)));
 }
@@ -15,7 +15,7 @@ __device__ __forceinline__ int small_quotient(int number, int divisor) {
 // For a positive `value`.
 OPS_INLINE int ceil_log2(int value) {
 #ifdef __CUDA_ARCH__
-  return last_bit(value - 1) + 1;
+  return highest_bit(value - 1) + 1;
 #else
   int bits = 0;
   while ((int64_t{1} << bits) < value) ++bits;
@@ -24,21 +24,21 @@ OPS_INLINE int ceil_log2(int value) {
 }
 
 // Divides numbers in [0, 2^31) by multiplying (Granlund and Montgomery, 1994).
-class Divisor {
+class FastDivmod {
  public:
   struct Result {
     int quotient;
     int remainder;
   };
 
-  Divisor() = default;
-  OPS_INLINE explicit Divisor(int value) : value_(greater(value, 1)), shift_(ceil_log2(value_)) {
+  FastDivmod() = default;
+  OPS_INLINE explicit FastDivmod(int value) : value_(max(value, 1)), shift_(ceil_log2(value_)) {
     multiplier_ = static_cast<uint32_t>((((uint64_t{1} << shift_) - value_) << 32) / value_ + 1);
   }
 
   OPS_INLINE int value() const { return value_; }
 
-  __device__ __forceinline__ Result divide(int number) const {
+  __device__ __forceinline__ Result divmod(int number) const {
     const auto bits = static_cast<uint32_t>(number);
     const auto quotient = static_cast<int>((__umulhi(bits, multiplier_) + bits) >> shift_);
     return {quotient, number - quotient * value_};

@@ -24,22 +24,22 @@ inline cudaStream_t stream_of(const Context& context) {
   return static_cast<cudaStream_t>(context.stream());
 }
 
-struct LaunchShape {
+struct LaunchConfig {
   int64_t blocks_x;
   int64_t blocks_y;
   int threads;
   int shared_bytes = 0;
 };
 
-inline LaunchShape a_thread_each(int64_t items) {
+inline LaunchConfig elementwise_config(int64_t items) {
   constexpr int kThreads = 256;
   return {ceil_div(items, kThreads), 1, kThreads};
 }
 
 // An empty grid is no work, and no error.
 template <typename... Parameters>
-void launch(void (*kernel)(Parameters...), const Context& context, const LaunchShape& shape,
-            const Like<Parameters>&... arguments) {
+void launch(void (*kernel)(Parameters...), const Context& context, const LaunchConfig& shape,
+            const NonDeduced<Parameters>&... arguments) {
   if (shape.blocks_x == 0 || shape.blocks_y == 0) return;
   if (shape.blocks_x > INT32_MAX || shape.blocks_y > UINT16_MAX) {
     throw std::length_error("detection_ops: the tensors are too large for one CUDA launch");
@@ -50,14 +50,14 @@ void launch(void (*kernel)(Parameters...), const Context& context, const LaunchS
 }
 
 template <typename T>
-void fill_with_zeros(T* memory, int64_t count, const Context& context) {
+void memset_zero(T* memory, int64_t count, const Context& context) {
   if (count > 0) check(cudaMemsetAsync(memory, 0, count * sizeof(T), stream_of(context)));
 }
 
 template <typename T>
 T* allocate_zeros(Context& context, int64_t count) {
   T* memory = context.allocate<T>(count);
-  fill_with_zeros(memory, count, context);
+  memset_zero(memory, count, context);
   return memory;
 }
 

@@ -26,7 +26,7 @@ __global__ void keys_kernel(KeyOfItem key_of, int count, KeyedItems to) {
 template <typename KeyOfItem>
 KeyedItems sort_by(const KeyOfItem& key_of, int count, int bits, Context& context) {
   const KeyedItems unsorted = {context.allocate<uint64_t>(count), context.allocate<int>(count)};
-  launch(keys_kernel<KeyOfItem>, context, a_thread_each(count), key_of, count, unsorted);
+  launch(keys_kernel<KeyOfItem>, context, elementwise_config(count), key_of, count, unsorted);
   return sort_pairs(unsorted, count, bits, context);
 }
 

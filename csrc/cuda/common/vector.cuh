@@ -7,25 +7,25 @@ namespace detection_ops::cuda {
 
 // Adjacent elements that move in as few instructions as they can.
 template <typename T, int kWidth>
-struct alignas(lesser(sizeof(T) * kWidth, 16)) Vec {
+struct alignas(min(sizeof(T) * kWidth, 16)) Vec {
   T at[kWidth];
 };
 
 template <int kWidth, typename T>
-__device__ __forceinline__ Vec<T, kWidth> filled(T value) {
+__device__ __forceinline__ Vec<T, kWidth> splat(T value) {
   Vec<T, kWidth> result;
 #pragma unroll
   for (T& element : result.at) element = value;
   return result;
 }
 
-// Memory is moved as whole words, since the compiler splits a struct of halves into its members.
+// Memory is moved as whole words, since the compiler scalarizes a struct of halves.
 template <int kBytes>
 using Word = std::conditional_t<
     kBytes == 2, uint16_t,
     std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>>;
 
-// Reads memory that this kernel never writes. Unless `wanted`, reads nothing and gives zeros.
+// A predicated load through the read-only cache. Unless `wanted`, reads nothing and gives zeros.
 template <int kWidth, typename T>
 __device__ __forceinline__ Vec<T, kWidth> load_if(bool wanted, const T* from) {
   using Bits = Word<sizeof(T) * kWidth>;
@@ -41,7 +41,8 @@ __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Hides how a pointer was made. The compiler would otherwise redo that sum at each use in a loop.
+// An optimisation barrier. The compiler would otherwise rematerialize the address at each use in a
+// loop.
 template <typename T>
 __device__ __forceinline__ T* opaque(T* pointer) {
   asm("" : "+l"(pointer));
@@ -50,7 +51,7 @@ __device__ __forceinline__ T* opaque(T* pointer) {
 
 template <typename T, int kWidth>
 __device__ __forceinline__ void store(T* to, const Vec<T, kWidth>& values) {
-  using Bits = Word<lesser(sizeof(T) * kWidth, 16)>;
+  using Bits = Word<min(sizeof(T) * kWidth, 16)>;
   const auto words = bit_cast<Vec<Bits, sizeof(values) / sizeof(Bits)>>(values);
 #pragma unroll
   for (int i = 0; i < sizeof(values) / sizeof(Bits); ++i) {
@@ -58,9 +59,9 @@ __device__ __forceinline__ void store(T* to, const Vec<T, kWidth>& values) {
   }
 }
 
-// Writes up to 16 bytes of a result, to be evicted from L2 before the inputs that are still in use.
+// An evict-first store of up to 16 bytes, which leaves L2 to the inputs that are still in use.
 template <typename T, typename Value>
-__device__ __forceinline__ void stream_out(T* to, const Value& value) {
+__device__ __forceinline__ void store_streaming(T* to, const Value& value) {
   using Bits = Word<sizeof(Value)>;
   __stcs(reinterpret_cast<Bits*>(to), bit_cast<Bits>(value));
 }
@@ -81,8 +82,8 @@ __device__ __forceinline__ void add(Vec<W, kWidth>& sum, const Vec<W, kWidth>& v
 
 // sum += weight * values. The build fuses no multiply-add by itself, so sums ask for it.
 template <typename T, int kWidth>
-__device__ __forceinline__ void add_scaled(Vec<Wide<T>, kWidth>& sum, Wide<T> weight,
-                                           const Vec<T, kWidth>& values) {
+__device__ __forceinline__ void axpy(Vec<Wide<T>, kWidth>& sum, Wide<T> weight,
+                                     const Vec<T, kWidth>& values) {
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) sum.at[i] = fma(weight, widen(values.at[i]), sum.at[i]);
 }

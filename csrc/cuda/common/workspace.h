@@ -7,7 +7,7 @@
 
 namespace detection_ops::cuda {
 
-class Arrays {
+class Workspace {
  public:
   // `allocate` will set `pointer`, unless `count` is zero.
   template <typename T>

@@ -15,7 +15,7 @@ __global__ void decode_kernel(const __grid_constant__ Problem problem) {
 template <typename Problem>
 void decode_all(const Problem& problem, Context& context) {
   static_assert(sizeof(Problem) <= 4096, "the most that a kernel's arguments may take");
-  LaunchShape shape = a_thread_each(problem.boxes_per_image());
+  LaunchConfig shape = elementwise_config(problem.boxes_per_image());
   shape.blocks_y = problem.images;
   problem.visit_type(
       [&](auto wide) { launch(decode_kernel<decltype(wide), Problem>, context, shape, problem); });

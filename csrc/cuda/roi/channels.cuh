@@ -7,37 +7,37 @@
 
 namespace detection_ops::cuda {
 
-// Several channels are found by 32-bit offsets within one map, which halves the instructions in an
-// inner loop. Single channels can be anywhere.
+// Vectors of channels use 32-bit offsets within one map, which halves the instructions in an inner
+// loop. Single channels can be anywhere.
 template <int kWidth>
 using Offset = std::conditional_t<kWidth == 1, uint64_t, uint32_t>;
 
-inline bool fits_32_bits(const Maps& maps) {
+inline bool fits_32_bits(const View4d& maps) {
   return maps.offset(0, maps.channels, maps.height, maps.width) <= UINT32_MAX;
 }
 
-// Whether every `width` adjacent channels of `maps` are one aligned word.
+// Whether `maps` is NHWC, with every `width` channels one aligned word.
 template <typename T>
-bool is_packed(const Maps& maps, int width) {
+bool is_vectorizable(const View4d& maps, int width) {
   const auto first = static_cast<int64_t>(reinterpret_cast<uintptr_t>(maps.data) / sizeof(T));
   return maps.stride_c == 1 &&
          (first | maps.channels | maps.stride_n | maps.stride_y | maps.stride_x) % width == 0;
 }
 
-// Reads one vector of adjacent channels, at any pixel of one packed map.
+// Reads one vector of adjacent channels, at any pixel of one NHWC map.
 template <typename T, int kWidth>
-struct Packed {
+struct NhwcReader {
   const Vec<T, kWidth>* data;
   Offset<kWidth> stride_y;
   Offset<kWidth> stride_x;
 
-  __device__ __forceinline__ static Packed of(const Maps& maps, int n) {
+  __device__ __forceinline__ static NhwcReader of(const View4d& maps, int n) {
     return {reinterpret_cast<const Vec<T, kWidth>*>(maps.at<T>(n)),
             static_cast<Offset<kWidth>>(static_cast<uint64_t>(maps.stride_y) / kWidth),
             static_cast<Offset<kWidth>>(static_cast<uint64_t>(maps.stride_x) / kWidth)};
   }
 
-  __device__ __forceinline__ Packed moved_to(int vector, unsigned y = 0) const {
+  __device__ __forceinline__ NhwcReader moved_to(int vector, unsigned y = 0) const {
     return {opaque(data + (vector + y * stride_y)), stride_y, stride_x};
   }
 
@@ -50,10 +50,10 @@ struct Packed {
 // One map with any strides. A vector is kWidth adjacent channels, each moved by itself. The last
 // vector overlaps the one before, if the channels do not fill it.
 template <typename T, int kWidth>
-class Planes {
+class StridedAccessor {
  public:
-  Planes() = default;
-  __device__ __forceinline__ Planes(const Maps& maps, int n)
+  StridedAccessor() = default;
+  __device__ __forceinline__ StridedAccessor(const View4d& maps, int n)
       : data_(maps.at<T>(n)),
         stride_c_(static_cast<Offset<kWidth>>(maps.stride_c)),
         stride_y_(static_cast<Offset<kWidth>>(maps.stride_y)),
@@ -61,7 +61,7 @@ class Planes {
         last_start_(maps.channels - kWidth) {}
 
   __device__ __forceinline__ Offset<kWidth> offset(unsigned vector, unsigned y, unsigned x) const {
-    return lesser(vector * kWidth, last_start_) * stride_c_ + y * stride_y_ + x * stride_x_;
+    return min(vector * kWidth, last_start_) * stride_c_ + y * stride_y_ + x * stride_x_;
   }
 
   // Unless `wanted`, reads nothing and gives zeros.
@@ -74,7 +74,7 @@ class Planes {
 
   __device__ __forceinline__ void write(Offset<kWidth> at, const Vec<T, kWidth>& values) const {
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) stream_out(channel(at, i), values.at[i]);
+    for (int i = 0; i < kWidth; ++i) store_streaming(channel(at, i), values.at[i]);
   }
 
  private:

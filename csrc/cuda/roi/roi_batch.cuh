@@ -27,7 +27,7 @@ struct RoiBatch {
 template <typename Visit>
 void for_each_batch(const RoiSource& source, const Visit& visit) {
   for (size_t first = 0; first < source.tables.size(); first += RoiBatch::kCapacity) {
-    const auto count = static_cast<int>(lesser(source.tables.size() - first, RoiBatch::kCapacity));
+    const auto count = static_cast<int>(min(source.tables.size() - first, RoiBatch::kCapacity));
     RoiBatch batch = {{}, source.decoder, count};
     std::copy_n(&source.tables[first], count, batch.tables);
     const BoxTable& last = batch.tables[count - 1];

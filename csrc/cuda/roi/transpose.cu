@@ -11,7 +11,7 @@ constexpr int kRun = kWarpSize;
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
 
-int64_t runs_in(const Maps& maps) {
+int64_t runs_in(const View4d& maps) {
   return ceil_div(maps.area() * maps.count, kRun);
 }
 
@@ -28,47 +28,47 @@ struct Copies {
 template <typename Bits>
 constexpr int kDepth = 512 / sizeof(Bits);
 
-// A block turns one run round in shared memory: lanes read along pixels and write along channels.
+// A block transposes one run through shared memory, so that both loads and stores are coalesced.
 // Bound by memory bandwidth.
 template <typename Bits>
 __global__ void __launch_bounds__(kThreads)
-    transpose_kernel(const __grid_constant__ Copies copies, Divisor by_slabs) {
-  // The padding makes a row an odd number of words long, which spreads a column over all banks.
+    transpose_kernel(const __grid_constant__ Copies copies, FastDivmod by_slabs) {
+  // The padding makes a row an odd number of words long, which avoids bank conflicts.
   __shared__ Bits tile[kDepth<Bits>][kRun + (sizeof(Bits) == 2 ? 2 : 1)];
-  const auto [run, slab] = by_slabs.divide(blockIdx.x);
+  const auto [run, slab] = by_slabs.divmod(blockIdx.x);
   int level = 0;
   while (run >= copies.first_run[level + 1]) ++level;
-  const Maps& from = copies.from.maps[level];
+  const View4d& from = copies.from.maps[level];
   auto* to = static_cast<Bits*>(copies.to[level]);
   const int64_t first_pixel = (run - copies.first_run[level]) * kRun;
-  const auto length = static_cast<int>(lesser(from.area() * from.count - first_pixel, kRun));
+  const auto length = static_cast<int>(min(from.area() * from.count - first_pixel, kRun));
   const int first_channel = slab * kDepth<Bits>;
-  const int depth = lesser(from.channels - first_channel, kDepth<Bits>);
+  const int depth = min(from.channels - first_channel, kDepth<Bits>);
 
-  if (lane_index() < length) {
-    const int64_t pixel = first_pixel + lane_index();
+  if (lane_id() < length) {
+    const int64_t pixel = first_pixel + lane_id();
     const int64_t row = pixel / from.width;
     const int64_t image = row / from.height;
-    const Bits* source = from.at<Bits>(image, first_channel + warp_index(),
-                                       static_cast<int>(row - image * from.height),
-                                       static_cast<int>(pixel - row * from.width));
+    const Bits* source =
+        from.at<Bits>(image, first_channel + warp_id(), static_cast<int>(row - image * from.height),
+                      static_cast<int>(pixel - row * from.width));
     Bits values[kDepth<Bits> / kWarps];
 #pragma unroll
     for (int i = 0; i < kDepth<Bits> / kWarps; ++i) {
-      values[i] = load_if<1>(i * kWarps + warp_index() < depth, source).at[0];
+      values[i] = load_if<1>(i * kWarps + warp_id() < depth, source).at[0];
       source += kWarps * from.stride_c;
     }
 #pragma unroll
     for (int i = 0; i < kDepth<Bits> / kWarps; ++i) {
-      tile[i * kWarps + warp_index()][lane_index()] = values[i];
+      tile[i * kWarps + warp_id()][lane_id()] = values[i];
     }
   }
   __syncthreads();
-  for (int p = warp_index(); p < length; p += kWarps) {
+  for (int p = warp_id(); p < length; p += kWarps) {
     Bits* target = to + (first_pixel + p) * from.channels + first_channel;
 #pragma unroll
     for (int first = 0; first < kDepth<Bits>; first += kWarpSize) {
-      const int c = first + lane_index();
+      const int c = first + lane_id();
       if (c < depth) target[c] = tile[c][p];
     }
   }
@@ -82,7 +82,7 @@ Pyramid transpose(const Pyramid& from, DType dtype, Context& context) {
     using Bits = Word<sizeof(value)>;
     Copies copies = {from};
     for (int level = 0; level < from.levels; ++level) {
-      const Maps& maps = from.maps[level];
+      const View4d& maps = from.maps[level];
       copies.first_run[level + 1] = copies.first_run[level];
       if (maps.stride_c == 1) continue;
       copies.first_run[level + 1] += runs_in(maps);
@@ -91,7 +91,7 @@ Pyramid transpose(const Pyramid& from, DType dtype, Context& context) {
     }
     const int slabs = ceil_div(from.maps[0].channels, kDepth<Bits>);
     launch(transpose_kernel<Bits>, context, {copies.runs() * slabs, 1, kThreads}, copies,
-           Divisor(slabs));
+           FastDivmod(slabs));
   });
   return result;
 }

@@ -1,4 +1,4 @@
-// Channels-last copies of tensors, so that the lanes of a warp can read adjacent channels.
+// NHWC copies of tensors, so that a warp's loads of adjacent channels coalesce.
 #pragma once
 
 #include "cuda/roi/solve.h"
@@ -6,17 +6,18 @@
 
 namespace detection_ops::cuda {
 
-// `from`, with a copy in place of each level that is not channels-last.
+// `from`, with a copy in place of each level that is not NHWC.
 Pyramid transpose(const Pyramid& from, DType dtype, Context& context);
 
-inline bool may_transpose(const Maps& pooled) {
-  return pooled.channels >= tuning::kPackedFromChannels;
+inline bool may_transpose(const View4d& pooled) {
+  return pooled.channels >= tuning::kNhwcMinChannels;
 }
 
-// The problem's pooled tensor, or a copy of it if it has `least` elements and channels enough.
-inline Maps transpose_pooled(const RoiProblem& problem, int64_t least, Context& context) {
-  const Maps& pooled = problem.pooled;
-  const bool worth = may_transpose(pooled) && pooled.elements() >= least;
+// The problem's pooled tensor, or a copy of it if it has `min_elements` elements and channels
+// enough.
+inline View4d transpose_pooled(const RoiProblem& problem, int64_t min_elements, Context& context) {
+  const View4d& pooled = problem.pooled;
+  const bool worth = may_transpose(pooled) && pooled.elements() >= min_elements;
   return worth ? transpose({{pooled}, 1}, problem.dtype, context).maps[0] : pooled;
 }
 

@@ -27,11 +27,11 @@ Nms nms_arguments(const Checks& check, const Tensor& boxes, const Tensor& scores
   }
   const int64_t limit = max_output.value_or(count);
   check.that(limit >= 0, "max_output", "zero or more", limit);
-  return {table_of(boxes),
-          table_of(scores),
-          groups ? table_of(*groups) : Table{},
+  return {view_2d(boxes),
+          view_2d(scores),
+          groups ? view_2d(*groups) : View2d{},
           rule,
-          static_cast<int>(lesser(limit, count)),
+          static_cast<int>(min(limit, count)),
           nullptr};
 }
 

@@ -8,7 +8,7 @@ namespace detection_ops {
 namespace {
 
 BoxSets sets_of(const Tensor& boxes) {
-  Array array = array_of(boxes);
+  StridedView array = strided_view(boxes);
   if (boxes.dim() == 2) array = {array.data, {0, array.strides[0], array.strides[1]}, array.dtype};
   return {array, static_cast<int>(boxes.size(boxes.dim() - 2))};
 }

@@ -41,7 +41,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> multiclass_nms(
              "0 (xyxy), 1 (xywh) or 2 (cxcywh)", box_format);
   const OverlapRule rule = overlap_rule(check, iou_threshold, 0, metric);
 
-  Array box_array = array_of(boxes);
+  StridedView box_array = strided_view(boxes);
   if (!per_class) box_array.strides[3] = std::exchange(box_array.strides[2], 0);
   const auto box_type = is_floating(box_array.dtype) ? boxes.scalar_type() : ScalarType::Double;
   const Tensor found_boxes = allocate_dense(boxes, box_type, {images, max_detections, 4});
@@ -51,7 +51,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> multiclass_nms(
   const Tensor counts = allocate_dense(boxes, ScalarType::Long, {images});
   if (images > 0) {
     const MulticlassNms problem{box_array,
-                                array_of(scores),
+                                strided_view(scores),
                                 static_cast<int>(images),
                                 static_cast<int>(rows),
                                 static_cast<int>(classes),
@@ -60,10 +60,10 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> multiclass_nms(
                                 rule,
                                 class_agnostic,
                                 multi_label,
-                                static_cast<int>(lesser(max_candidates, kMaxExtent)),
+                                static_cast<int>(min(max_candidates, kMaxExtent)),
                                 static_cast<int>(max_detections),
                                 {found_boxes.mutable_data_ptr(), found_scores.mutable_data_ptr(),
-                                 integers_of(labels), integers_of(indices), integers_of(counts)}};
+                                 int64_data(labels), int64_data(indices), int64_data(counts)}};
     Twin::solve(problem, boxes);
   }
   return {found_boxes, found_scores, labels, indices, counts};

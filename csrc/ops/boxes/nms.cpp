@@ -15,8 +15,8 @@ Tensor nms(const Tensor& boxes, const Tensor& scores, const std::optional<Tensor
   Nms problem = nms_arguments(check, boxes, scores, groups, rule, max_output);
   Tensor kept = allocate_dense(boxes, ScalarType::Long, {problem.max_output});
   if (problem.max_output == 0) return kept;
-  problem.kept = integers_of(kept);
-  return head_of(kept, Twin::solve(problem, boxes));
+  problem.kept = int64_data(kept);
+  return prefix_of(kept, Twin::solve(problem, boxes));
 }
 
 template <typename Twin>

@@ -24,10 +24,10 @@ std::tuple<Tensor, Tensor> soft_nms(const Tensor& boxes, const Tensor& scores,
   const Tensor kept = allocate_dense(boxes, ScalarType::Long, {nms.max_output});
   const Tensor kept_scores = allocate_dense(boxes, scores.scalar_type(), {nms.max_output});
   if (nms.max_output == 0) return {kept, kept_scores};
-  nms.kept = integers_of(kept);
+  nms.kept = int64_data(kept);
   const SoftNms problem{nms, method == 1, sigma, score_threshold, kept_scores.mutable_data_ptr()};
   const int count = Twin::solve(problem, boxes);
-  return {head_of(kept, count), head_of(kept_scores, count)};
+  return {prefix_of(kept, count), prefix_of(kept_scores, count)};
 }
 
 template <typename Twin>

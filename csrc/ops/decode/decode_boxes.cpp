@@ -24,12 +24,12 @@ void check_pairs(const Checks& check, const Integers& pairs, const char* name, s
 }
 
 BoxDecoder box_decoder(const Checks& check, const Tensor& deltas,
-                       const std::vector<double>& weights, double max_growth, double least_side,
+                       const std::vector<double>& weights, double max_log_scale, double min_side,
                        bool widen_exp) {
   check.that(weights.size() == 4, "weights", "4 numbers", weights.size());
   const DType dtype = check.floating(deltas, "deltas");
   const DType box_type = widen_exp && dtype != DType::kFloat64 ? DType::kFloat32 : dtype;
-  BoxDecoder decoder{{}, {}, max_growth, least_side, dtype, box_type};
+  BoxDecoder decoder{{}, {}, max_log_scale, min_side, dtype, box_type};
   for (size_t i = 0; i < 4; ++i) {
     decoder.weights[i] = weights[i];
     decoder.reciprocals[i] = 1 / weights[i];
@@ -43,18 +43,18 @@ ScalarType box_type_of(const BoxDecoder& decoder, const Tensor& deltas) {
 
 // Allocates the scores, and calls `solve` with `problem` set to each run of images in turn.
 template <typename Solve>
-std::tuple<Tensor, Tensor> solve_in_runs(Candidates& problem, const Tensor& boxes,
+std::tuple<Tensor, Tensor> solve_in_runs(DecodeProblem& problem, const Tensor& boxes,
                                          const Tensor& scores, const Integers& image_sizes,
                                          const Solve& solve) {
   const int64_t images = boxes.size(0);
   const Tensor table =
       allocate_dense(scores, scores.scalar_type(), {images, problem.rows, problem.columns});
-  problem.scores = table_of(scores);
+  problem.scores = view_2d(scores);
   problem.result_boxes = boxes.mutable_data_ptr();
   problem.result_scores = table.mutable_data_ptr();
-  for (int64_t first = 0; first < images; first += Candidates::kMaxImages) {
+  for (int64_t first = 0; first < images; first += DecodeProblem::kMaxImages) {
     problem.first_image = static_cast<int>(first);
-    problem.images = static_cast<int>(lesser(images - first, Candidates::kMaxImages));
+    problem.images = static_cast<int>(min(images - first, DecodeProblem::kMaxImages));
     for (int i = 0; i < problem.images; ++i) {
       const int64_t* size = &image_sizes[2 * (first + i)];
       problem.sizes[i] = {static_cast<int>(size[0]), static_cast<int>(size[1])};
@@ -67,10 +67,10 @@ std::tuple<Tensor, Tensor> solve_in_runs(Candidates& problem, const Tensor& boxe
 template <typename Twin>
 std::tuple<Tensor, Tensor> decode_proposals(const Tensor& scores, const Tensors& chosen,
                                             const Tensors& deltas, const Tensors& cell_anchors,
-                                            const Integers& strides, double least_score,
+                                            const Integers& strides, double min_score,
                                             const Integers& image_sizes,
-                                            const std::vector<double>& weights, double max_growth,
-                                            double least_side, bool widen_exp) {
+                                            const std::vector<double>& weights,
+                                            double max_log_scale, double min_side, bool widen_exp) {
   const Checks check("_decode_proposals", scores);
   check.tensor(scores, "scores", "[B, N]", {kAny, kAny});
   check.floating(scores, "scores");
@@ -95,9 +95,9 @@ std::tuple<Tensor, Tensor> decode_proposals(const Tensor& scores, const Tensors&
     check.has_type(deltas[i], "deltas", deltas[0].scalar_type());
     check.tensor(chosen[i], "chosen", "[B, K]", {images, kAny});
     check.has_type(chosen[i], "chosen", ScalarType::Long);
-    problem.levels[i] = {array_of(deltas[i]),
-                         table_of(cell_anchors[i]),
-                         table_of(chosen[i]),
+    problem.levels[i] = {strided_view(deltas[i]),
+                         view_2d(cell_anchors[i]),
+                         view_2d(chosen[i]),
                          static_cast<int>(deltas[i].size(2)),
                          static_cast<int>(deltas[i].size(3)),
                          static_cast<int>(strides[2 * i]),
@@ -106,8 +106,8 @@ std::tuple<Tensor, Tensor> decode_proposals(const Tensor& scores, const Tensors&
     rows += chosen[i].size(1);
   }
   check.tensor(scores, "scores", "[B, N]", {images, rows});
-  problem.decoder = box_decoder(check, deltas[0], weights, max_growth, least_side, widen_exp);
-  problem.least_score = least_score;
+  problem.decoder = box_decoder(check, deltas[0], weights, max_log_scale, min_side, widen_exp);
+  problem.min_score = min_score;
   problem.rows = static_cast<int>(rows);
   problem.columns = static_cast<int>(levels);
 
@@ -119,8 +119,9 @@ std::tuple<Tensor, Tensor> decode_proposals(const Tensor& scores, const Tensors&
 template <typename Twin>
 std::tuple<Tensor, Tensor> decode_detections(const Tensor& scores, const Tensor& deltas,
                                              const Tensors& proposals, const Integers& image_sizes,
-                                             const std::vector<double>& weights, double max_growth,
-                                             double least_side, bool widen_exp) {
+                                             const std::vector<double>& weights,
+                                             double max_log_scale, double min_side,
+                                             bool widen_exp) {
   const Checks check("_decode_detections", scores);
   check.tensor(scores, "scores", "[R, C]", {kAny, kAny});
   check.floating(scores, "scores");
@@ -133,24 +134,24 @@ std::tuple<Tensor, Tensor> decode_detections(const Tensor& scores, const Tensor&
     check.tensor(image, "proposals", "[N, 4]", {kAny, 4});
     check.real(image, "proposals");
     total += image.size(0);
-    rows = greater(rows, image.size(0));
+    rows = max(rows, image.size(0));
   }
   check.that(total == scores.size(0), "proposals", "as many as the rows of scores", total);
   check.that(rows * classes <= kMaxExtent, "scores", "at most 2^31 - 2^16 for each image",
              rows * classes);
 
   DecodeDetections problem{};
-  problem.decoder = box_decoder(check, deltas, weights, max_growth, least_side, widen_exp);
-  problem.deltas = table_of(deltas);
+  problem.decoder = box_decoder(check, deltas, weights, max_log_scale, min_side, widen_exp);
+  problem.deltas = view_2d(deltas);
   problem.rows = static_cast<int>(rows);
   problem.columns = static_cast<int>(classes);
 
-  const MapsShape shape = {static_cast<int64_t>(proposals.size()), rows, classes, 4};
-  const Tensor boxes = allocate_maps(scores, box_type_of(problem.decoder, deltas), shape, false);
+  const Shape4d shape = {static_cast<int64_t>(proposals.size()), rows, classes, 4};
+  const Tensor boxes = allocate_4d(scores, box_type_of(problem.decoder, deltas), shape, false);
   int next_row = 0;
   return solve_in_runs(problem, boxes, scores, image_sizes, [&] {
     for (int i = 0; i < problem.images; ++i) {
-      problem.proposals[i] = table_of(proposals[problem.first_image + i]);
+      problem.proposals[i] = view_2d(proposals[problem.first_image + i]);
       problem.first_rows[i] = next_row;
       next_row += problem.proposals[i].rows;
     }

@@ -16,10 +16,10 @@ Tensor paste_masks(const Tensor& masks, const Tensor& boxes, int64_t height, int
   const Checks check("paste_masks", masks);
   check.tensor(masks, "masks", "[N, 1, h, w]", {kAny, 1, kAny, kAny});
   const DType dtype = check.floating(masks, "masks");
-  const Maps cells = maps_of(masks);
-  check.that(cells.count == 0 || cells.area() > 0, "masks", "at least 1 long on each side",
-             lesser(cells.height, cells.width));
-  check.tensor(boxes, "boxes", "[N, 4]", {cells.count, 4});
+  const View4d texels = view_4d(masks);
+  check.that(texels.count == 0 || texels.area() > 0, "masks", "at least 1 long on each side",
+             min(texels.height, texels.width));
+  check.tensor(boxes, "boxes", "[N, 4]", {texels.count, 4});
   check.real(boxes, "boxes");
   for (const int64_t side : {height, width}) {
     check.that(side >= 0 && side <= kMaxExtent, "image_size", "from 0 to 2^31 - 2^16 on each side",
@@ -29,10 +29,10 @@ Tensor paste_masks(const Tensor& masks, const Tensor& boxes, int64_t height, int
   check.that(!std::isnan(cut), "threshold", "a number", cut);
 
   const ScalarType type = threshold ? ScalarType::Bool : masks.scalar_type();
-  Tensor images = allocate_maps(masks, type, {cells.count, 1, height, width}, false);
+  Tensor images = allocate_4d(masks, type, {texels.count, 1, height, width}, false);
   if (images.numel() > 0) {
-    Twin::solve(PasteMasks{dtype, cells, table_of(boxes), PasteMasks::growth_for(cells),
-                           threshold.has_value(), cut, maps_of(images)},
+    Twin::solve(PasteMasks{dtype, texels, view_2d(boxes), PasteMasks::box_scale_for(texels),
+                           threshold.has_value(), cut, view_4d(images)},
                 masks);
   }
   return images;

@@ -23,7 +23,7 @@ RoiSource read_boxes(const Checks& check, const std::vector<Tensor>& boxes, bool
     const std::string name = per_image ? "boxes[" + std::to_string(image) + "]" : "boxes";
     check.tensor(tensor, name, per_image ? "[L, 4]" : "[K, 5]", {Checks::kAny, per_image ? 4 : 5});
     check.real(tensor, name);
-    const Table table = table_of(tensor);
+    const View2d table = view_2d(tensor);
     check_extent(check, "the box count", int64_t{source.count} + table.rows);
     source.tables.push_back({table, per_image ? image : BoxTable::kImageInRow, source.count});
     source.count += table.rows;

@@ -35,7 +35,7 @@ struct Sampling {
     if (levels) {
       check.tensor(*levels, "levels", "[K]", {source.count});
       check.integer(*levels, "levels");
-      source.decoder.chosen_levels = table_of(*levels);
+      source.decoder.chosen_levels = view_2d(*levels);
     } else if (level_count > 1) {
       for (size_t level = 1; level < level_count; ++level) {
         check.that(scales[level] <= scales[level - 1], "spatial_scales",
@@ -51,7 +51,7 @@ struct Sampling {
     check.that(sampling_ratio <= std::numeric_limits<int>::max(), "sampling_ratio", "below 2^31",
                sampling_ratio);
     return {static_cast<int>(height), static_cast<int>(width),
-            static_cast<int>(greater(sampling_ratio, 0)), aligned};
+            static_cast<int>(max(sampling_ratio, 0)), aligned};
   }
 };
 
@@ -86,11 +86,11 @@ Tensor roi_align(const std::vector<Tensor>& features, int64_t height, int64_t wi
   problem.rois = sampling.rois(check, features.size(), images);
   problem.grid = sampling.grid(check, height, width);
   for (const Tensor& maps : features) {
-    problem.features.maps[problem.features.levels++] = maps_of(maps);
+    problem.features.maps[problem.features.levels++] = view_4d(maps);
   }
-  Tensor output = allocate_maps(first, first.scalar_type(),
-                                {problem.rois.count, channels, height, width}, channels_last);
-  problem.pooled = maps_of(output);
+  Tensor output = allocate_4d(first, first.scalar_type(),
+                              {problem.rois.count, channels, height, width}, channels_last);
+  problem.pooled = view_4d(output);
   if (output.numel() > 0) Twin::solve(problem, first);
   return output;
 }
@@ -115,22 +115,22 @@ std::vector<Tensor> roi_align_backward(
   check.tensor(grad, "grad", "[K, C, H, W]", {problem.rois.count, kAny, kAny, kAny});
   problem.dtype = check.floating(grad, "grad");
   problem.grid = sampling.grid(check, grad.size(2), grad.size(3));
-  problem.pooled = maps_of(grad);
+  problem.pooled = view_4d(grad);
 
   std::vector<Tensor> gradients;
   for (size_t level = 0; level < level_count; ++level) {
     check_extent(check, "height", heights[level]);
     check_extent(check, "width", widths[level]);
-    gradients.push_back(allocate_maps(grad, grad.scalar_type(),
-                                      {images, grad.size(1), heights[level], widths[level]},
-                                      channels_last[level] != 0));
-    problem.features.maps[problem.features.levels++] = maps_of(gradients.back());
+    gradients.push_back(allocate_4d(grad, grad.scalar_type(),
+                                    {images, grad.size(1), heights[level], widths[level]},
+                                    channels_last[level] != 0));
+    problem.features.maps[problem.features.levels++] = view_4d(gradients.back());
   }
   if (grad.size(1) > 0) Twin::solve(problem, grad);
   return gradients;
 }
 
-// The same ops for one map and one [K, 5] tensor, without the lists (see `lean_op` in Python).
+// Fast paths for one map and one [K, 5] tensor: boxing a list costs more than a small kernel.
 
 template <typename Twin>
 Tensor roi_align_one(const Tensor& input, const Tensor& boxes, int64_t height, int64_t width,

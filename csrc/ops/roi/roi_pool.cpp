@@ -36,14 +36,14 @@ std::tuple<Tensor, Tensor> roi_pool(const Tensor& input, int64_t height, int64_t
   problem.dtype = check.floating(input, "input");
   problem.rois = read_boxes(check, boxes, per_image, {scale}, input.size(0));
   problem.grid = pool_grid(check, height, width);
-  problem.features = {{maps_of(input)}, 1};
+  problem.features = {{view_4d(input)}, 1};
 
-  MapsShape shape = {problem.rois.count, input.size(1), height, width};
-  Tensor output = allocate_maps(input, input.scalar_type(), shape, channels_last);
+  Shape4d shape = {problem.rois.count, input.size(1), height, width};
+  Tensor output = allocate_4d(input, input.scalar_type(), shape, channels_last);
   if (!with_argmax) shape[0] = 0;
-  Tensor argmax = allocate_maps(input, ScalarType::Int, shape, /*channels_last=*/true);
-  problem.pooled = maps_of(output);
-  if (with_argmax) problem.argmax = maps_of(argmax);
+  Tensor argmax = allocate_4d(input, ScalarType::Int, shape, /*channels_last=*/true);
+  problem.pooled = view_4d(output);
+  if (with_argmax) problem.argmax = view_4d(argmax);
   if (output.numel() > 0) Twin::solve(problem, input);
   return {output, argmax};
 }
@@ -66,17 +66,17 @@ Tensor roi_pool_backward(const Tensor& grad, const Tensor& argmax, int64_t image
                {grad.size(0), grad.size(1), grad.size(2), grad.size(3)});
   check.has_type(argmax, "argmax", ScalarType::Int);
   problem.grid = pool_grid(check, grad.size(2), grad.size(3));
-  problem.pooled = maps_of(grad);
-  problem.argmax = maps_of(argmax);
+  problem.pooled = view_4d(grad);
+  problem.argmax = view_4d(argmax);
 
   Tensor gradient =
-      allocate_maps(grad, grad.scalar_type(), {images, grad.size(1), height, width}, channels_last);
-  problem.features = {{maps_of(gradient)}, 1};
+      allocate_4d(grad, grad.scalar_type(), {images, grad.size(1), height, width}, channels_last);
+  problem.features = {{view_4d(gradient)}, 1};
   if (grad.size(1) > 0) Twin::solve(problem, grad);
   return gradient;
 }
 
-// The same for one [K, 5] tensor, without the list (see `lean_op` in Python).
+// Fast paths for one [K, 5] tensor: boxing a list costs more than a small kernel.
 template <typename Twin>
 Tensor roi_pool_one_backward(const Tensor& grad, const Tensor& argmax, const Tensor& boxes,
                              double scale, int64_t images, int64_t height, int64_t width,

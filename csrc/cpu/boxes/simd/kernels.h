@@ -6,7 +6,7 @@
 
 namespace detection_ops::cpu {
 
-// Boxes, laid out for testing one against several at once.
+// A structure of arrays, for testing one box against several at once.
 constexpr int kBlockSize = 16;
 
 template <typename T>
@@ -14,31 +14,32 @@ struct alignas(64) BoxBlock {
   T x1[kBlockSize], y1[kBlockSize], x2[kBlockSize], y2[kBlockSize], area[kBlockSize];
 };
 
-// Likewise, the children of a node in a tree of boxes.
+// Likewise, the children of a BVH node.
 template <typename T>
 struct alignas(64) BoundsBlock {
   T x1[kBlockSize], y1[kBlockSize], x2[kBlockSize], y2[kBlockSize];
-  T least_area[kBlockSize], most_area[kBlockSize];
+  T min_area[kBlockSize], max_area[kBlockSize];
 };
 
-// Goes one level down a tree. Of the `count` blocks that `parents` names, writes each entry that
-// `box` may overlap too much to `children`, as `block * kBlockSize + lane`. Returns how many.
+// One level of a BVH traversal. Of the `count` blocks that `parents` names, writes each entry whose
+// overlap with `box` may exceed the threshold to `children`, as `block * kBlockSize + lane`.
+// Returns how many.
 template <typename T, typename Block>
-using Descend = int (*)(const Overlap<T>& overlap, const Box<T>& box, const Block* blocks,
-                        const int* parents, int count, int* children);
+using TraverseLevel = int (*)(const Overlap<T>& overlap, const Box<T>& box, const Block* blocks,
+                              const int* parents, int count, int* children);
 
 // T is float or double.
 template <typename T>
 struct BoxKernels {
   bool (*overlaps_any)(const Overlap<T>& overlap, const Box<T>& box, const BoxBlock<T>* first,
                        const BoxBlock<T>* last);
-  Descend<T, BoundsBlock<T>> near_nodes;
-  Descend<T, BoxBlock<T>> overlapped_boxes;  // exact
+  TraverseLevel<T, BoundsBlock<T>> intersect_nodes;
+  TraverseLevel<T, BoxBlock<T>> intersect_boxes;  // exact
   void (*iou_row)(const Box<T>& box, const BoxBlock<T>* columns, int count, T* row);
-  // Lists the places of the values above `threshold`, in any order, and returns how many. `count`
+  // Writes the indices of the values above `threshold`, in any order, and returns how many. `count`
   // is at most tuning::kScoreRun, and `places` has room for that many. It prefetches as many values
   // at `next`.
-  int (*find_above)(const T* values, int count, T threshold, const T* next, int* places);
+  int (*filter_above)(const T* values, int count, T threshold, const T* next, int* places);
 };
 
 struct BoxSimd : BoxKernels<float>, BoxKernels<double> {};

@@ -10,8 +10,8 @@ namespace {
 
 template <typename T>
 constexpr BoxKernels<T> make_kernels() {
-  return {overlaps_any<T>, descend<T, BoundsBlock<T>>, descend<T, BoxBlock<T>>, iou_row<T>,
-          find_above<T>};
+  return {overlaps_any<T>, traverse_level<T, BoundsBlock<T>>, traverse_level<T, BoxBlock<T>>,
+          iou_row<T>, filter_above<T>};
 }
 
 }  // namespace

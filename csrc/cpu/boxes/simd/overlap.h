@@ -17,27 +17,28 @@ OPS_INLINE int one_if_set(const Mask& mask, [[maybe_unused]] int i) {
   }
 }
 
-// A box in every lane. Its tests take the lanes of a block from `lane` on.
+// A box broadcast to every lane. Its tests take the lanes of a block from `lane` on.
 template <typename T>
-class Probe {
+class Query {
  public:
   static constexpr int kLanes = Pack<T, kBlockSize>::kLanes;
   using V = typename Pack<T, kBlockSize>::Part;
 
-  OPS_INLINE Probe(const Overlap<T>& overlap, const Box<T>& box)
+  OPS_INLINE Query(const Overlap<T>& overlap, const Box<T>& box)
       : overlap_{broadcast<V>(overlap.threshold), broadcast<V>(overlap.offset), overlap.metric},
         box_{broadcast<V>(box.x1), broadcast<V>(box.y1), broadcast<V>(box.x2),
              broadcast<V>(box.y2)},
         area_(overlap_.area(box_)) {}
 
   OPS_INLINE auto hits(const BoxBlock<T>& block, int lane) const {
-    return overlap_.exceeded(boxes_of(block, lane), load<V>(block.area + lane), box_, area_);
+    return overlap_.exceeds_threshold(boxes_of(block, lane), load<V>(block.area + lane), box_,
+                                      area_);
   }
 
   OPS_INLINE auto hits(const BoundsBlock<T>& block, int lane) const {
-    const Bounds<V> bounds = {boxes_of(block, lane), load<V>(block.least_area + lane),
-                              load<V>(block.most_area + lane)};
-    return overlap_.may_be_exceeded(box_, area_, bounds);
+    const Bounds<V> bounds = {boxes_of(block, lane), load<V>(block.min_area + lane),
+                              load<V>(block.max_area + lane)};
+    return overlap_.may_exceed_threshold(box_, area_, bounds);
   }
 
   OPS_INLINE V iou(const BoxBlock<T>& block, int lane) const {
@@ -57,12 +58,12 @@ class Probe {
 };
 
 template <typename T>
-OPS_INLINE bool hits_any(const Probe<T>& probe, const BoxBlock<T>* first, const BoxBlock<T>* last) {
+OPS_INLINE bool hits_any(const Query<T>& query, const BoxBlock<T>* first, const BoxBlock<T>* last) {
   for (const BoxBlock<T>* block = first; block < last; ++block) {
-    decltype(probe.hits(*block, 0)) hits = {};
+    decltype(query.hits(*block, 0)) hits = {};
     OPS_UNROLL
-    for (int lane = 0; lane < kBlockSize; lane += Probe<T>::kLanes)
-      hits |= probe.hits(*block, lane);
+    for (int lane = 0; lane < kBlockSize; lane += Query<T>::kLanes)
+      hits |= query.hits(*block, lane);
     if (any_lane(hits)) return true;
   }
   return false;
@@ -71,27 +72,28 @@ OPS_INLINE bool hits_any(const Probe<T>& probe, const BoxBlock<T>* first, const 
 template <typename T>
 bool overlaps_any(const Overlap<T>& overlap, const Box<T>& box, const BoxBlock<T>* first,
                   const BoxBlock<T>* last) {
-  // The usual metric gets a loop of its own, in which the others take up no registers.
-  if (overlap.metric != Metric::kIou) return hits_any(Probe<T>(overlap, box), first, last);
-  return hits_any(Probe<T>({overlap.threshold, overlap.offset, Metric::kIou}, box), first, last);
+  // IoU gets a specialised loop, in which the other metrics take up no registers.
+  if (overlap.metric != Metric::kIou) return hits_any(Query<T>(overlap, box), first, last);
+  return hits_any(Query<T>({overlap.threshold, overlap.offset, Metric::kIou}, box), first, last);
 }
 
 template <typename T, typename Block>
-int descend(const Overlap<T>& overlap, const Box<T>& box, const Block* blocks, const int* parents,
-            int count, int* children) {
-  const Probe<T> probe(overlap, box);
+int traverse_level(const Overlap<T>& overlap, const Box<T>& box, const Block* blocks,
+                   const int* parents, int count, int* children) {
+  const Query<T> query(overlap, box);
   int found = 0;
   for (const int* parent = parents; parent < parents + count; ++parent) {
     const Block& block = blocks[*parent];
     const int first = *parent * kBlockSize;
     OPS_UNROLL
-    for (int lane = 0; lane < kBlockSize; lane += Probe<T>::kLanes) {
-      // Which lanes hit is past predicting, so each is written and only the hits are counted.
-      const auto hits = probe.hits(block, lane);
+    for (int lane = 0; lane < kBlockSize; lane += Query<T>::kLanes) {
+      // Branchless compaction, as hits are unpredictable: each lane is written, and only hits
+      // advance.
+      const auto hits = query.hits(block, lane);
       OPS_UNROLL
-      for (int i = 0; i < Probe<T>::kLanes; ++i) {
+      for (int i = 0; i < Query<T>::kLanes; ++i) {
         children[found] = first + lane + i;
-        found += one_if_set<Probe<T>::kLanes>(hits, i);
+        found += one_if_set<Query<T>::kLanes>(hits, i);
       }
     }
   }
@@ -100,11 +102,11 @@ int descend(const Overlap<T>& overlap, const Box<T>& box, const Block* blocks, c
 
 template <typename T>
 void iou_row(const Box<T>& box, const BoxBlock<T>* columns, int count, T* row) {
-  const Probe<T> probe({0, 0, Metric::kIou}, box);
+  const Query<T> query({0, 0, Metric::kIou}, box);
   const auto fill = [&](const BoxBlock<T>& block, T* to) {
     OPS_UNROLL
-    for (int lane = 0; lane < kBlockSize; lane += Probe<T>::kLanes) {
-      store(to + lane, probe.iou(block, lane));
+    for (int lane = 0; lane < kBlockSize; lane += Query<T>::kLanes) {
+      store(to + lane, query.iou(block, lane));
     }
   };
   for (; count >= kBlockSize; count -= kBlockSize, row += kBlockSize) fill(*columns++, row);

@@ -1,4 +1,4 @@
-// The score cut.
+// The score threshold, as a stream compaction.
 #pragma once
 
 #include "core/boxes/sort_keys.h"
@@ -20,10 +20,10 @@ OPS_INLINE int lowest_set_bit(uint64_t bits) {
 #endif
 }
 
-// Which values pass is past predicting, so no single one takes a branch. Each lane gathers a bit
-// from each of many vectors. Then every round takes one bit from the words that still have any.
+// Branchless, as which values pass is unpredictable. Each lane gathers a bitmask from many vectors.
+// Then every round pops one bit from the words that still have any.
 template <typename T>
-int find_above(const T* values, int count, T threshold, const T* next, int* places) {
+int filter_above(const T* values, int count, T threshold, const T* next, int* places) {
   using P = Pack<T, kCacheLine / sizeof(T)>;  // no vector is wider
   using Bits = KeyOf<T>;
   using LaneBits = Vector<Bits, P::kLanes>;
@@ -47,7 +47,7 @@ int find_above(const T* values, int count, T threshold, const T* next, int* plac
   for (int first = 0; first < whole; first += kTile) {
     LaneBits passed = {};
     auto bit = broadcast<LaneBits>(Bits{1});
-    for (int i = first; i < lesser(first + kTile, whole); i += P::kLanes, bit += bit) {
+    for (int i = first; i < min(first + kTile, whole); i += P::kLanes, bit += bit) {
       prefetch_line(next + i);
       passed |= load<typename P::Part>(values + i) > cut ? bit : LaneBits{};
     }

@@ -8,7 +8,8 @@ namespace detection_ops::cpu {
 
 namespace {
 
-// kCount values of T that lie any stride apart. They share one loop, and so its missed branches.
+// kCount values of T that lie any stride apart. They share one loop, and so its mispredicted
+// branches.
 template <typename T, int kCount>
 struct Scalars {
   static constexpr int kLanes = 1;
@@ -38,7 +39,7 @@ OPS_INLINE void for_each_pack(int channels, bool adjacent, const Visit& visit) {
 // Calls `visit(channels, adjacent)`, with constants for a staged block, where the loop over packs
 // then vanishes.
 template <typename Visit>
-OPS_INLINE void with_known_depth(int channels, bool adjacent, const Visit& visit) {
+OPS_INLINE void with_static_depth(int channels, bool adjacent, const Visit& visit) {
   if (adjacent && channels == tuning::kWideChannels) return visit(tuning::kWideChannels, true);
   visit(channels, adjacent);
 }

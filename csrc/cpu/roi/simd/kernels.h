@@ -10,15 +10,15 @@ constexpr int kAllRows = -1;
 
 // Some channels of one map, or of one ROI's bins. Only adjacent channels are taken as vectors.
 template <typename T>
-struct Pixels {
+struct HwcView {
   T* data;
   int64_t stride_y;
   int64_t stride_x;
   int64_t stride_c;
-  int row_mask = kAllRows;  // a copy may hold just the latest rows, as many as a power of two
+  int row_mask = kAllRows;  // a staged copy may be a ring buffer, of a power of two of rows
 
   OPS_INLINE T* at(int y, int x) const { return data + ((y & row_mask) * stride_y + x * stride_x); }
-  OPS_INLINE Pixels from_channel(int c) const {
+  OPS_INLINE HwcView at_channel(int c) const {
     return {data + c * stride_c, stride_y, stride_x, stride_c, row_mask};
   }
 };
@@ -29,7 +29,7 @@ struct AxisTaps {
   const Tap<T>* taps;
   const int64_t* starts;
   int bins;
-  Span reach;  // from the lowest tap to the highest
+  Span footprint;  // from the lowest tap to the highest
 };
 
 // Bin i covers pixels[i].
@@ -39,9 +39,9 @@ struct AxisSpans {
 };
 
 // One ROI's argmax, as ROIPool's backward pass reads it.
-struct Winners {
-  Pixels<const int32_t> argmax;
-  int64_t to_next_roi;  // in elements, or 0 if that ROI is not worth fetching ahead
+struct ArgmaxView {
+  HwcView<const int32_t> argmax;
+  int64_t prefetch_offset;  // to the next ROI's, in elements, or 0 for no prefetch
   int map_width;
   uint32_t map_area;
 };
@@ -49,22 +49,22 @@ struct Winners {
 // T is float or double.
 template <typename T>
 struct RoiKernels {
-  // `lines` has room for the channels of the columns in reach, or for tuning::kLongestLine values,
-  // and for at least tuning::kLinesTogether.
-  void (*align_forward)(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                        int channels, Pixels<T> bins, T* lines);
+  // `lines` has room for the channels of the footprint's columns, or for tuning::kMaxLineBuffer
+  // values, and for at least tuning::kLineBufferL1Values.
+  void (*align_forward)(HwcView<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                        int channels, HwcView<T> bins, T* lines);
   // Adds to `map`. `bins` has adjacent channels.
-  void (*align_backward)(Pixels<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                         int channels, Pixels<T> map);
+  void (*align_backward)(HwcView<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                         int channels, HwcView<T> map);
   // `argmax` has adjacent channels, or null data.
-  void (*pool_forward)(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
-                       int channels, Pixels<T> bins, Pixels<int32_t> argmax);
-  // Adds to `map`, whose rows abut. `bins` has adjacent channels.
-  void (*unpool_scalars)(Pixels<const T> bins, Winners winners, int height, int width, int channels,
-                         Pixels<T> map);
+  void (*pool_forward)(HwcView<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
+                       int channels, HwcView<T> bins, HwcView<int32_t> argmax);
+  // Adds to `map`, whose rows are contiguous. `bins` has adjacent channels.
+  void (*unpool_scalar)(HwcView<const T> bins, ArgmaxView argmax_view, int height, int width,
+                        int channels, HwcView<T> map);
   // Likewise, if `map` and the argmax have adjacent channels too. Null if vectors are too short.
-  void (*unpool_vectors)(Pixels<const T> bins, Winners winners, AxisSpans rows, AxisSpans columns,
-                         int channels, Pixels<T> map);
+  void (*unpool_masked)(HwcView<const T> bins, ArgmaxView argmax_view, AxisSpans rows,
+                        AxisSpans columns, int channels, HwcView<T> map);
 };
 
 struct RoiSimd : RoiKernels<float>, RoiKernels<double> {};

@@ -10,9 +10,9 @@ namespace {
 
 template <typename T>
 constexpr RoiKernels<T> make_kernels() {
-  RoiKernels<T> kernels = {align_forward<T>, align_backward<T>, pool_forward<T>, unpool_scalars<T>,
+  RoiKernels<T> kernels = {align_forward<T>, align_backward<T>, pool_forward<T>, unpool_scalar<T>,
                            nullptr};
-  if constexpr (kMasksPay<T>) kernels.unpool_vectors = unpool_vectors<T>;
+  if constexpr (kHasMaskedScatter<T>) kernels.unpool_masked = unpool_masked<T>;
   return kernels;
 }
 

@@ -1,4 +1,4 @@
-// ROIAlign of one ROI. Every forward loop sums down the columns first and then across them, so the
+// ROIAlign of one ROI. Every forward loop sums vertically first and then horizontally, so the
 // result does not depend on which of them ran.
 #pragma once
 
@@ -22,7 +22,7 @@ struct TapRange {
 // Calls `visit(taps)`, with an array if they are few. They and their addresses then stay in
 // registers.
 template <typename T, typename Visit>
-OPS_INLINE void with_known_count(TapRange<T> range, const Visit& visit) {
+OPS_INLINE void with_static_count(TapRange<T> range, const Visit& visit) {
   const Tap<T>* taps = range.first;
   switch (range.last - taps) {
     case 2: {
@@ -48,7 +48,7 @@ struct Source {
   const T* data;
   int64_t stride;
   int origin;
-  int mask;  // as Pixels::row_mask
+  int mask;  // as HwcView::row_mask
 
   OPS_INLINE const T* at(int pixel) const { return data + ((pixel - origin) & mask) * stride; }
 };
@@ -63,7 +63,7 @@ struct Runs {
 
 template <typename T, typename Taps>
 OPS_INLINE void blend_with(const Taps& taps, Source<T> from, Runs runs, T* to) {
-  with_known_depth(runs.length, true, [&](int length, bool adjacent) OPS_INLINE_LAMBDA {
+  with_static_depth(runs.length, true, [&](int length, bool adjacent) OPS_INLINE_LAMBDA {
     for (int run = 0; run < runs.count; ++run) {
       for_each_pack<T>(length, adjacent, [&](int i, auto pack) OPS_INLINE_LAMBDA {
         using P = decltype(pack);
@@ -87,26 +87,26 @@ OPS_INLINE void blend_with(const Taps& taps, Source<T> from, Runs runs, T* to) {
 // Sums the taps' pixels, times their weights, for each value of the runs.
 template <typename T>
 void blend(TapRange<T> taps, const Source<T>& from, const Runs& runs, T* to) {
-  with_known_count(taps,
-                   [&](const auto& known) OPS_INLINE_LAMBDA { blend_with(known, from, runs, to); });
+  with_static_count(
+      taps, [&](const auto& known) OPS_INLINE_LAMBDA { blend_with(known, from, runs, to); });
 }
 
-// Each row of bins blends its rows of the map into a line, and its bins share those columns. Short
-// lines are taken several at a time, so that a column of bins loads its taps once for them all.
-// Channels are adjacent, unless there is only one.
+// A separable filter. The vertical pass fills a line buffer for each row of bins, whose columns the
+// horizontal pass then shares. Short lines are taken several at a time, so that a column of bins
+// loads its taps once for them all. Channels are adjacent, unless there is only one.
 template <typename T>
-void align_by_rows(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                   int channels, Pixels<T> bins, T* lines) {
-  const int left = columns.reach.begin;
-  const int width = columns.reach.size();
+void align_separable(HwcView<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                     int channels, HwcView<T> bins, T* lines) {
+  const int left = columns.footprint.begin;
+  const int width = columns.footprint.size();
   const int length = width * channels;
   const Source<T> map_rows = {map.at(0, left), map.stride_y, 0, map.row_mask};
   const Source<T> line_columns = {lines, channels, left, kAllRows};
   const Runs along_row = map.stride_x == channels ? Runs{1, length, 0, 0}
                                                   : Runs{width, channels, map.stride_x, channels};
-  const int together = greater(tuning::kLinesTogether / length, 1);
+  const int together = max(tuning::kLineBufferL1Values / length, 1);
   for (int first = 0; first < rows.bins; first += together) {
-    const Runs down_column = {lesser(together, rows.bins - first), channels, length, bins.stride_y};
+    const Runs down_column = {min(together, rows.bins - first), channels, length, bins.stride_y};
     for (int i = 0; i < down_column.count; ++i) {
       blend({rows, first + i}, map_rows, along_row, lines + i * length);
     }
@@ -118,8 +118,8 @@ void align_by_rows(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<
 
 // Each bin of row `i` reads its own pixels.
 template <typename T, typename Taps>
-OPS_INLINE void align_bins(Pixels<const T> map, const Taps& row_taps, const AxisTaps<T>& columns,
-                           int channels, bool adjacent, Pixels<T> bins, int i) {
+OPS_INLINE void align_bins(HwcView<const T> map, const Taps& row_taps, const AxisTaps<T>& columns,
+                           int channels, bool adjacent, HwcView<T> bins, int i) {
   for (int j = 0; j < columns.bins; ++j) {
     const TapRange<T> column_taps(columns, j);
     for_each_pack<T>(channels, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
@@ -138,7 +138,7 @@ OPS_INLINE void align_bins(Pixels<const T> map, const Taps& row_taps, const Axis
         OPS_UNROLL
         for (int p = 0; p < P::kParts; ++p) sum[p] += x.weight * column[p];
       }
-      T* bin = bins.from_channel(c).at(i, j);
+      T* bin = bins.at_channel(c).at(i, j);
       OPS_UNROLL
       for (int p = 0; p < P::kParts; ++p) store(bin + P::offset(p, bins.stride_c), sum[p]);
     });
@@ -146,11 +146,11 @@ OPS_INLINE void align_bins(Pixels<const T> map, const Taps& row_taps, const Axis
 }
 
 template <typename T>
-void align_by_bins(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                   int channels, bool adjacent, Pixels<T> bins) {
-  with_known_depth(channels, adjacent, [&](int depth, bool vectors) OPS_INLINE_LAMBDA {
+void align_direct(HwcView<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                  int channels, bool adjacent, HwcView<T> bins) {
+  with_static_depth(channels, adjacent, [&](int depth, bool vectors) OPS_INLINE_LAMBDA {
     for (int i = 0; i < rows.bins; ++i) {
-      with_known_count<T>({rows, i}, [&](const auto& row_taps) OPS_INLINE_LAMBDA {
+      with_static_count<T>({rows, i}, [&](const auto& row_taps) OPS_INLINE_LAMBDA {
         align_bins(map, row_taps, columns, depth, vectors, bins, i);
       });
     }
@@ -158,32 +158,32 @@ void align_by_bins(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<
 }
 
 template <typename T>
-void align_forward(Pixels<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                   int channels, Pixels<T> bins, T* lines) {
+void align_forward(HwcView<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                   int channels, HwcView<T> bins, T* lines) {
   // A map with no rows has a null address, which cannot be offset to a column.
-  const int64_t width = rows.reach.empty() ? 0 : columns.reach.size();
+  const int64_t width = rows.footprint.empty() ? 0 : columns.footprint.size();
   const int64_t taps = columns.starts[columns.bins];
   // Vectors along a row are worth some columns that no bin reads. Several channels can share their
   // loops instead, which is quicker for short rows.
-  const bool planar = map.stride_x == 1 && (channels == 1 || taps >= tuning::kPlanarRowsFromTaps);
-  if (planar && 0 < width && width <= lesser(2 * taps, tuning::kLongestLine)) {
+  const bool nchw = map.stride_x == 1 && (channels == 1 || taps >= tuning::kNchwLineMinTaps);
+  if (nchw && 0 < width && width <= min(2 * taps, tuning::kMaxLineBuffer)) {
     for (int c = 0; c < channels; ++c) {
-      align_by_rows(map.from_channel(c), rows, columns, 1, bins.from_channel(c), lines);
+      align_separable(map.at_channel(c), rows, columns, 1, bins.at_channel(c), lines);
     }
     return;
   }
   // Vectors across channels gain from a line only if bins share its columns.
-  const bool shared = 0 < width && width * channels <= tuning::kLongestLine &&
-                      taps * 100 >= width * tuning::kLineFromUsePercent;
+  const bool shared = 0 < width && width * channels <= tuning::kMaxLineBuffer &&
+                      taps * 100 >= width * tuning::kLineMinUsePercent;
   const bool adjacent = map.stride_c == 1 && bins.stride_c == 1;
-  if (adjacent && shared) return align_by_rows(map, rows, columns, channels, bins, lines);
-  align_by_bins(map, rows, columns, channels, adjacent, bins);
+  if (adjacent && shared) return align_separable(map, rows, columns, channels, bins, lines);
+  align_direct(map, rows, columns, channels, adjacent, bins);
 }
 
 template <typename T>
-void align_backward(Pixels<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                    int channels, Pixels<T> map) {
-  const auto spread = [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
+void align_backward(HwcView<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                    int channels, HwcView<T> map) {
+  const auto scatter = [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
     for (int i = 0; i < rows.bins; ++i) {
       const TapRange<T> row_taps(rows, i);
       for (int j = 0; j < columns.bins; ++j) {
@@ -191,7 +191,7 @@ void align_backward(Pixels<const T> bins, const AxisTaps<T>& rows, const AxisTap
         for_each_pack<T>(depth, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
           using P = decltype(pack);
           using V = typename P::Part;
-          const Pixels<T> to = map.from_channel(c);
+          const HwcView<T> to = map.at_channel(c);
           const T* bin = bins.at(i, j) + c;
           for (const Tap<T> y : row_taps) {
             V share[P::kParts];
@@ -210,8 +210,8 @@ void align_backward(Pixels<const T> bins, const AxisTaps<T>& rows, const AxisTap
       }
     }
   };
-  if (channels == 1) return spread(1, false);  // too little work to hide a loop over packs
-  with_known_depth(channels, map.stride_c == 1, spread);
+  if (channels == 1) return scatter(1, false);  // too little work to hide a loop over packs
+  with_static_depth(channels, map.stride_c == 1, scatter);
 }
 
 }  // namespace

@@ -15,17 +15,17 @@ using IndexAsWideAs = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, 
 
 // The maxima of one pack of channels over a bin that is not empty.
 template <typename P, bool kWithArgmax, typename T>
-OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span columns, T* bin,
+OPS_INLINE void pool_bin(HwcView<const T> map, int map_width, Span rows, Span columns, T* bin,
                          int64_t bin_stride, int32_t* argmax) {
   using Index = IndexAsWideAs<T>;
   using Indices = Vector<Index, P::kLanes>;
   using V = typename P::Part;
   V best[P::kParts];
   Indices where[P::kParts];
-  // Each pixel waits for the last one's maximum, which takes one step and not three if NaNs are
-  // kept apart. That needs registers to spare.
-  constexpr bool kNansApart =
-      !kWithArgmax && P::kLanes > 1 && P::kParts <= tuning::kNansApartUpToParts;
+  // The running maximum is a dependency chain, of one instruction a pixel and not three if NaNs are
+  // tracked apart. That needs registers to spare.
+  constexpr bool kTracksNans =
+      !kWithArgmax && P::kLanes > 1 && P::kParts <= tuning::kNanTrackingMaxParts;
   V last_nan[P::kParts] = {};
   OPS_UNROLL
   for (int p = 0; p < P::kParts; ++p) {
@@ -40,14 +40,14 @@ OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span col
       for (int p = 0; p < P::kParts; ++p) {
         const V value = load<V>(pixel + P::offset(p, map.stride_c));
         if constexpr (kWithArgmax) where[p] = replaces_maximum(value, best[p]) ? here : where[p];
-        if constexpr (kNansApart) last_nan[p] = is_nan(value) ? value : last_nan[p];
-        best[p] = kNansApart ? greater(best[p], value) : running_maximum(value, best[p]);
+        if constexpr (kTracksNans) last_nan[p] = is_nan(value) ? value : last_nan[p];
+        best[p] = kTracksNans ? max(best[p], value) : running_maximum(value, best[p]);
       }
     }
   }
   OPS_UNROLL
   for (int p = 0; p < P::kParts; ++p) {
-    if constexpr (kNansApart) best[p] = is_nan(last_nan[p]) ? last_nan[p] : best[p];
+    if constexpr (kTracksNans) best[p] = is_nan(last_nan[p]) ? last_nan[p] : best[p];
     store(bin + P::offset(p, bin_stride), best[p]);
     if constexpr (kWithArgmax && P::kLanes == 1) {
       argmax[p] = static_cast<int32_t>(where[p]);
@@ -58,8 +58,8 @@ OPS_INLINE void pool_bin(Pixels<const T> map, int map_width, Span rows, Span col
 }
 
 template <bool kWithArgmax, typename T>
-OPS_INLINE void pool_bins(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
-                          int channels, bool adjacent, Pixels<T> bins, Pixels<int32_t> argmax) {
+OPS_INLINE void pool_bins(HwcView<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
+                          int channels, bool adjacent, HwcView<T> bins, HwcView<int32_t> argmax) {
   for (int i = 0; i < rows.bins; ++i) {
     for (int j = 0; j < columns.bins; ++j) {
       const Span ys = rows.pixels[i];
@@ -72,7 +72,7 @@ OPS_INLINE void pool_bins(Pixels<const T> map, int map_width, AxisSpans rows, Ax
         continue;
       }
       for_each_pack<T>(channels, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
-        pool_bin<decltype(pack), kWithArgmax>(map.from_channel(c), map_width, ys, xs,
+        pool_bin<decltype(pack), kWithArgmax>(map.at_channel(c), map_width, ys, xs,
                                               bin + c * bins.stride_c, bins.stride_c,
                                               kWithArgmax ? where + c : nullptr);
       });
@@ -81,22 +81,22 @@ OPS_INLINE void pool_bins(Pixels<const T> map, int map_width, AxisSpans rows, Ax
 }
 
 template <typename T>
-void pool_forward(Pixels<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
-                  int channels, Pixels<T> bins, Pixels<int32_t> argmax) {
+void pool_forward(HwcView<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
+                  int channels, HwcView<T> bins, HwcView<int32_t> argmax) {
   const auto pool = [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
     if (argmax.data)
       return pool_bins<true>(map, map_width, rows, columns, depth, adjacent, bins, argmax);
     pool_bins<false>(map, map_width, rows, columns, depth, adjacent, bins, argmax);
   };
-  with_known_depth(channels, map.stride_c == 1 && bins.stride_c == 1, pool);
+  with_static_depth(channels, map.stride_c == 1 && bins.stride_c == 1, pool);
 }
 
-// Returns a bin's winners, and prefetches the next ROI's, since a block's lie a cache line here and
-// there. Asking for all its bins at once would stall.
-OPS_INLINE const int32_t* fetch(const Winners& winners, int i, int j, int channels) {
-  const int32_t* pixels = winners.argmax.at(i, j);
-  if (winners.to_next_roi != 0) {
-    prefetch(pixels + winners.to_next_roi, channels * int64_t{sizeof(int32_t)});
+// Returns a bin's argmax, and prefetches the next ROI's, since a block's is strided. Prefetching
+// all its bins at once would stall.
+OPS_INLINE const int32_t* fetch(const ArgmaxView& argmax_view, int i, int j, int channels) {
+  const int32_t* pixels = argmax_view.argmax.at(i, j);
+  if (argmax_view.prefetch_offset != 0) {
+    prefetch(pixels + argmax_view.prefetch_offset, channels * int64_t{sizeof(int32_t)});
   }
   return pixels;
 }
@@ -104,7 +104,7 @@ OPS_INLINE const int32_t* fetch(const Winners& winners, int i, int j, int channe
 // Adds each channel of `bin` to its pixel, if there is one.
 template <typename T, typename Index>
 OPS_INLINE void scatter(const T* bin, const Index* pixels, int64_t stride, int channels,
-                        uint32_t map_area, Pixels<T> map) {
+                        uint32_t map_area, HwcView<T> map) {
   for (int c = 0; c < channels; ++c) {
     const auto pixel = static_cast<uint32_t>(pixels[c * stride]);
     if (pixel < map_area) map.data[pixel * map.stride_x + c * map.stride_c] += bin[c];
@@ -112,20 +112,21 @@ OPS_INLINE void scatter(const T* bin, const Index* pixels, int64_t stride, int c
 }
 
 template <typename T>
-void unpool_scalars(Pixels<const T> bins, Winners winners, int height, int width, int channels,
-                    Pixels<T> map) {
+void unpool_scalar(HwcView<const T> bins, ArgmaxView argmax_view, int height, int width,
+                   int channels, HwcView<T> map) {
   for (int i = 0; i < height; ++i) {
     for (int j = 0; j < width; ++j) {
-      scatter(bins.at(i, j), fetch(winners, i, j, channels), winners.argmax.stride_c, channels,
-              winners.map_area, map);
+      scatter(bins.at(i, j), fetch(argmax_view, i, j, channels), argmax_view.argmax.stride_c,
+              channels, argmax_view.map_area, map);
     }
   }
 }
 
-// Adds one pack of a bin's gradient to every pixel of the bin, masked to the channels that it won.
+// Adds one pack of a bin's gradient to every pixel of the bin, masked to the channels whose argmax
+// it is.
 template <typename P, typename T>
-OPS_INLINE void unpool_bin(const T* bin, const int32_t* argmax, Winners winners, Span rows,
-                           Span columns, Pixels<T> map) {
+OPS_INLINE void unpool_bin(const T* bin, const int32_t* argmax, ArgmaxView argmax_view, Span rows,
+                           Span columns, HwcView<T> map) {
   using Index = IndexAsWideAs<T>;
   using Indices = Vector<Index, P::kLanes>;
   using V = typename P::Part;
@@ -139,7 +140,7 @@ OPS_INLINE void unpool_bin(const T* bin, const int32_t* argmax, Winners winners,
   for (int y = rows.begin; y < rows.end; ++y) {
     for (int x = columns.begin; x < columns.end; ++x) {
       T* pixel = map.at(y, x);
-      const auto here = broadcast<Indices>(Index{y * winners.map_width + x});
+      const auto here = broadcast<Indices>(Index{y * argmax_view.map_width + x});
       OPS_UNROLL
       for (int p = 0; p < P::kParts; ++p) {
         const auto won = where[p] == here;
@@ -150,35 +151,36 @@ OPS_INLINE void unpool_bin(const T* bin, const int32_t* argmax, Winners winners,
       }
     }
   }
-  // Every winner has now been met, unless the argmax is not from this ROI's forward pass.
+  // Every argmax has now matched, unless it is not from this ROI's forward pass.
   Indices together = where[0];
   OPS_UNROLL
   for (int p = 1; p < P::kParts; ++p) together &= where[p];
   if (!any_lane(together != kNoPixel)) return;
-  Index strays[P::kParts * P::kLanes];
+  Index unmatched[P::kParts * P::kLanes];
   OPS_UNROLL
-  for (int p = 0; p < P::kParts; ++p) store(strays + p * P::kLanes, where[p]);
-  scatter(bin, strays, 1, P::kParts * P::kLanes, winners.map_area, map);
+  for (int p = 0; p < P::kParts; ++p) store(unmatched + p * P::kLanes, where[p]);
+  scatter(bin, unmatched, 1, P::kParts * P::kLanes, argmax_view.map_area, map);
 }
 
 template <typename T>
-constexpr bool kMasksPay = Pack<T, tuning::kNarrowChannels>::kLanes >= tuning::kMaskedFromLanes;
+constexpr bool kHasMaskedScatter =
+    Pack<T, tuning::kNarrowChannels>::kLanes >= tuning::kMaskedMinLanes;
 
 template <typename T>
-void unpool_vectors(Pixels<const T> bins, Winners winners, AxisSpans rows, AxisSpans columns,
-                    int channels, Pixels<T> map) {
-  with_known_depth(channels, true, [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
+void unpool_masked(HwcView<const T> bins, ArgmaxView argmax_view, AxisSpans rows, AxisSpans columns,
+                   int channels, HwcView<T> map) {
+  with_static_depth(channels, true, [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
     for (int i = 0; i < rows.bins; ++i) {
       for (int j = 0; j < columns.bins; ++j) {
         const T* bin = bins.at(i, j);
-        const int32_t* argmax = fetch(winners, i, j, depth);
+        const int32_t* argmax = fetch(argmax_view, i, j, depth);
         for_each_pack<T>(depth, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
           using P = decltype(pack);
           if constexpr (P::kLanes == 1) {
-            scatter(bin + c, argmax + c, 1, P::kParts, winners.map_area, map.from_channel(c));
+            scatter(bin + c, argmax + c, 1, P::kParts, argmax_view.map_area, map.at_channel(c));
           } else {
-            unpool_bin<P>(bin + c, argmax + c, winners, rows.pixels[i], columns.pixels[j],
-                          map.from_channel(c));
+            unpool_bin<P>(bin + c, argmax + c, argmax_view, rows.pixels[i], columns.pixels[j],
+                          map.at_channel(c));
           }
         });
       }

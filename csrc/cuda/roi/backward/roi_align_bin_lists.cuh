@@ -12,7 +12,7 @@ namespace detection_ops::cuda {
 constexpr int kQuadPixels = 4;
 
 template <typename W>
-struct WeighedBin {
+struct WeightedBin {
   int64_t offset;  // in the pooled gradient
   Vec<W, kQuadPixels> weights;
 };
@@ -33,36 +33,37 @@ class WideList {
  public:
   using W = Wide<T>;
   static constexpr int kWidth = kLaneChannels;
-  static constexpr int kResidentBlocks = tuning::kAlignBackwardResidentBlocks;
+  static constexpr int kMinBlocksPerSm = tuning::kAlignBackwardMinBlocksPerSm;
 
-  __device__ __forceinline__ void add(const Maps& grad, int first_channel, const WeighedBin<W>& own,
-                                      int count, const QuadSums<W, kWidth>& quad) {
+  __device__ __forceinline__ void add(const View4d& grad, int first_channel,
+                                      const WeightedBin<W>& own, int count,
+                                      const QuadSums<W, kWidth>& quad) {
     prefetch_bin(grad, first_channel, own.offset);
     __syncwarp();
-    offsets_[lane_index()] = static_cast<uint64_t>(own.offset) / kWidth;
-    weights_[lane_index()] = own.weights;
+    offsets_[lane_id()] = static_cast<uint64_t>(own.offset) / kWidth;
+    weights_[lane_id()] = own.weights;
     __syncwarp();
 
     // Lanes past the last channel repeat it. Their sums are not written.
-    const int channel = lesser(first_channel + lane_index() * kWidth, grad.channels - kWidth);
+    const int channel = min(first_channel + lane_id() * kWidth, grad.channels - kWidth);
     const auto* bins = opaque(reinterpret_cast<const Vec<T, kWidth>*>(grad.at<T>(0, channel)));
     Sum sums[kQuadPixels];
 #pragma unroll
-    for (int i = 0; i < kQuadPixels; ++i) sums[i] = quad.at(i, lane_index());
+    for (int i = 0; i < kQuadPixels; ++i) sums[i] = quad.at(i, lane_id());
     int done = 0;
 #pragma unroll 1
     for (; count - done > kLoads / 2; done += kLoads) add_bins<kLoads>(done, bins, sums);
     if (done < count) add_bins<kLoads / 2>(done, bins, sums);
 
-    W everything = 0;
+    W checksum = 0;
 #pragma unroll
     for (const Sum& sum : sums) {
 #pragma unroll
-      for (const W value : sum.at) everything += value;
+      for (const W value : sum.at) checksum += value;
     }
-    if (!is_finite(everything)) return add_carefully(count, bins, quad);
+    if (!is_finite(checksum)) return add_non_finite(count, bins, quad);
 #pragma unroll
-    for (int i = 0; i < kQuadPixels; ++i) quad.at(i, lane_index()) = sums[i];
+    for (int i = 0; i < kQuadPixels; ++i) quad.at(i, lane_id()) = sums[i];
   }
 
  private:
@@ -70,8 +71,8 @@ class WideList {
   static constexpr int kLoads = tuning::kAlignBackwardLoads;
   static_assert(kWarpSize % kLoads == 0, "the list is read in whole batches");
 
-  // Asks for the lines that the warp will read from one bin, so that a list's misses overlap.
-  __device__ __forceinline__ static void prefetch_bin(const Maps& grad, int first_channel,
+  // Prefetches the lines that the warp will read from one bin, so that a list's misses overlap.
+  __device__ __forceinline__ static void prefetch_bin(const View4d& grad, int first_channel,
                                                       int64_t offset) {
     if (kWidth == 1 && grad.stride_c != 1) return;
     const T* first = grad.at<T>(0) + offset + first_channel;
@@ -94,20 +95,20 @@ class WideList {
     for (int bin = 0; bin < kCount; ++bin) {
       const Vec<W, kQuadPixels> weights = weights_[first + bin];
 #pragma unroll
-      for (int i = 0; i < kQuadPixels; ++i) add_scaled(sums[i], weights.at[i], values[bin]);
+      for (int i = 0; i < kQuadPixels; ++i) axpy(sums[i], weights.at[i], values[bin]);
     }
   }
 
   // An infinite gradient, times a weight of zero, would spread to pixels that its bin never read.
-  __device__ __forceinline__ void add_carefully(int count, const Vec<T, kWidth>* bins,
-                                                const QuadSums<W, kWidth>& quad) const {
+  __device__ __forceinline__ void add_non_finite(int count, const Vec<T, kWidth>* bins,
+                                                 const QuadSums<W, kWidth>& quad) const {
 #pragma unroll 1
     for (int bin = 0; bin < count; ++bin) {
       const auto values = load_if<kWidth>(true, bins[offsets_[bin]].at);
 #pragma unroll 1
       for (int i = 0; i < kQuadPixels; ++i) {
         const W weight = weights_[bin].at[i];
-        if (weight != 0) add_scaled(quad.at(i, lane_index()), weight, values);
+        if (weight != 0) axpy(quad.at(i, lane_id()), weight, values);
       }
     }
   }
@@ -123,24 +124,24 @@ class NarrowList {
  public:
   using W = Wide<T>;
   static constexpr int kWidth = 1;
-  static constexpr int kResidentBlocks = tuning::kAlignNarrowResidentBlocks;
-  static constexpr int kMostChannels = 16 / sizeof(W);
+  static constexpr int kMinBlocksPerSm = tuning::kAlignNarrowMinBlocksPerSm;
+  static constexpr int kMaxChannels = 16 / sizeof(W);
 
-  __device__ __forceinline__ void add(const Maps& grad, int /*first_channel*/,
-                                      const WeighedBin<W>& own, int count,
+  __device__ __forceinline__ void add(const View4d& grad, int /*first_channel*/,
+                                      const WeightedBin<W>& own, int count,
                                       const QuadSums<W, 1>& quad) {
-    Vec<W, kMostChannels> values;
+    Vec<W, kMaxChannels> values;
 #pragma unroll
-    for (int c = 0; c < kMostChannels; ++c) {
+    for (int c = 0; c < kMaxChannels; ++c) {
       values.at[c] = widen(load_if<1>(c < grad.channels, grad.at<T>(0, c) + own.offset).at[0]);
     }
     __syncwarp();
-    values_[lane_index()] = values;
-    weights_[lane_index()] = own.weights;
+    values_[lane_id()] = values;
+    weights_[lane_id()] = own.weights;
     __syncwarp();
 
-    const int pixel = lane_index() / kMostChannels;
-    const int channel = lane_index() % kMostChannels;
+    const int pixel = lane_id() / kMaxChannels;
+    const int channel = lane_id() % kMaxChannels;
     if (pixel >= kQuadPixels) return;
     W sum = quad.at(pixel, channel).at[0];
 #pragma unroll 1
@@ -158,7 +159,7 @@ class NarrowList {
  private:
   static constexpr int kBatch = kWarpSize / 4;
 
-  Vec<W, kMostChannels> values_[kWarpSize];
+  Vec<W, kMaxChannels> values_[kWarpSize];
   Vec<W, kQuadPixels> weights_[kWarpSize];
 };
 

@@ -1,4 +1,4 @@
-// How a block of a backward pass finds the ROIs that reach its tile.
+// How a block of a backward pass finds the ROIs that overlap its tile.
 #pragma once
 
 #include "cuda/roi/backward/tiles.cuh"
@@ -10,8 +10,8 @@ constexpr int kNoPlane = -1;
 // A block looks through this many ROIs at a time.
 constexpr int kRoisPerScan = 1024;
 
-__device__ __forceinline__ bool meet(const Reach& reach, const Tile& tile) {
-  return reach.rows.meets(tile.rows) & reach.columns.meets(tile.columns);
+__device__ __forceinline__ bool overlaps(const Footprint& footprint, const Tile& tile) {
+  return footprint.rows.overlaps(tile.rows) & footprint.columns.overlaps(tile.columns);
 }
 
 // The ROIs of one plane all have indices in [count - from_end, end). It is empty when zeroed.
@@ -26,7 +26,7 @@ struct DecodedRois {
 
   int count;
   Roi* rois;
-  Reach* reaches;
+  Footprint* footprints;
   int* planes;
   PlaneRange* plane_ranges;  // null if a search is not worth narrowing down
 
@@ -37,17 +37,18 @@ struct DecodedRois {
     return {count - range.from_end, range.end};
   }
 
-  // Whether `k` is below `end`, and reaches the tile. With no branch, several tests' loads overlap.
+  // Whether `k` is below `end`, and overlaps the tile. With no branch, several tests' loads are in
+  // flight.
   __device__ __forceinline__ bool hits(int k, int end, const Tile& tile) const {
-    const int plane = planes[lesser(k, end - 1)];
-    const Reach reach = reaches[lesser(k, end - 1)];
-    return (k < end) & (plane == tile.plane) & meet(reach, tile);
+    const int plane = planes[min(k, end - 1)];
+    const Footprint footprint = footprints[min(k, end - 1)];
+    return (k < end) & (plane == tile.plane) & overlaps(footprint, tile);
   }
 };
 
 // The caller's boxes, which every block decodes for itself. That spares a small call a launch.
 template <typename Grid>
-struct RawRois {
+struct InlineRois {
   static constexpr int kTestsInFlight = 1;
 
   BoxTable boxes;
@@ -63,50 +64,51 @@ struct RawRois {
   __device__ __forceinline__ bool hits(int k, int end, const Tile& tile) const {
     if (k >= end) return false;
     const Roi roi = (*this)[k];
-    return decoder.plane_of(roi) == tile.plane && meet(reach_of(grid, roi, tile.maps), tile);
+    return decoder.plane_of(roi) == tile.plane &&
+           overlaps(footprint_of(grid, roi, tile.maps), tile);
   }
 };
 
-// One of `size` consecutive parts of something that blocks divide among them.
-struct Share {
-  uint8_t member;
-  uint8_t size;
+// One of `count` consecutive parts of a range that blocks divide among them.
+struct Split {
+  uint8_t index;
+  uint8_t count;
 
   __device__ __forceinline__ Span of(Span all) const {
-    if (size == 1) return all;
-    const int length = ceil_div(all.size(), size);
-    const int begin = all.begin + member * length;
-    return {begin, lesser(begin + length, all.end)};
+    if (count == 1) return all;
+    const int length = ceil_div(all.size(), count);
+    const int begin = all.begin + index * length;
+    return {begin, min(begin + length, all.end)};
   }
 };
 
-// Deals a share of the ROIs that reach `tile` to `seats` seats at a time, in order. The whole block
-// calls `visit(k)` together, each thread with the ROI of its own `seat`, or with kNoRoi.
+// Assigns a split of the ROIs that overlap `tile` to `slots` slots at a time, in order. The whole
+// block calls `visit(k)` together, each thread with the ROI of its own `slot`, or with kNoRoi.
 template <int kWarps, typename Rois, typename Visit>
-__device__ __forceinline__ void for_each_roi_reaching(const Tile& tile, const Rois& rois,
-                                                      Share share, int seat, int seats,
-                                                      const Visit& visit) {
+__device__ __forceinline__ void for_each_overlapping_roi(const Tile& tile, const Rois& rois,
+                                                         Split split, int slot, int slots,
+                                                         const Visit& visit) {
   __shared__ unsigned hits[kWarpSize];
   static_assert(kRoisPerScan == kWarpSize * kWarpSize, "a bit for each, and a word for each lane");
-  const auto [begin, end] = share.of(rois.candidates(tile));
+  const auto [begin, end] = split.of(rois.candidates(tile));
   for (int first = begin; first < end; first += kRoisPerScan) {
 #pragma unroll Rois::kTestsInFlight
     for (int i = 0; i < kWarpSize / kWarps; ++i) {
-      const int word = i * kWarps + warp_index();
-      const int k = first + word * kWarpSize + lane_index();
-      const unsigned lanes = lanes_where(rois.hits(k, end, tile));
-      if (lane_index() == 0) hits[word] = lanes;
+      const int word = i * kWarps + warp_id();
+      const int k = first + word * kWarpSize + lane_id();
+      const unsigned lanes = ballot(rois.hits(k, end, tile));
+      if (lane_id() == 0) hits[word] = lanes;
     }
     __syncthreads();
-    const unsigned own = hits[lane_index()];
+    const unsigned own = hits[lane_id()];
     __syncthreads();
 
-    const int through_own = sum_through_lane(__popc(own));
-    const int total = from_lane(through_own, kWarpSize - 1);
-    for (int dealt = 0; dealt < total; dealt += seats) {
-      const int wanted = dealt + seat;
-      const int word = lane_passing(through_own, wanted);
-      const int bit = bit_from_top(from_lane(own, word), from_lane(through_own, word) - wanted);
+    const int inclusive = warp_inclusive_sum(__popc(own));
+    const int total = shuffle(inclusive, kWarpSize - 1);
+    for (int done = 0; done < total; done += slots) {
+      const int wanted = done + slot;
+      const int word = warp_upper_bound(inclusive, wanted);
+      const int bit = nth_highest_bit(shuffle(own, word), shuffle(inclusive, word) - wanted);
       visit(wanted < total ? first + word * kWarpSize + bit : kNoRoi);
     }
   }

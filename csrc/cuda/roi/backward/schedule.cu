@@ -9,134 +9,136 @@
 namespace detection_ops::cuda {
 namespace {
 
-constexpr int kThreads = kTurnThreads;
-// Their loads must fit in shared memory. With more, one tile is too small a share of the work to
+constexpr int kThreads = kScheduleThreads;
+// Their costs must fit in shared memory. With more, one tile is too small a share of the work to
 // matter.
-constexpr int kMostOrderedTiles = 10240;
+constexpr int kMaxScheduledTiles = 10240;
 
-// Where blocks pool their marks (see mark_load), if there is more than one. It starts at zero.
-struct Tally {
-  int* marks;
-  int* rois;  // how many the marks stand for
+// Where several blocks merge their difference arrays (see add_cost_deltas). It starts at zero.
+struct GlobalDeltas {
+  int* deltas;
+  int* rois;  // how many have been merged
 };
 
-// The whole warp calls this together.
+// Warp-collective, with one pair of atomics for each distinct plane.
 __device__ __forceinline__ void widen_range(const DecodedRois& rois, int k, int plane) {
-  const unsigned alike = __match_any_sync(kWholeWarp, plane);
-  if (plane != kNoPlane && lane_index() == first_bit(alike)) {
+  const unsigned alike = __match_any_sync(kFullMask, plane);
+  if (plane != kNoPlane && lane_id() == lowest_bit(alike)) {
     atomicMax(&rois.plane_ranges[plane].from_end, rois.count - k);
-    atomicMax(&rois.plane_ranges[plane].end, k - lane_index() + last_bit(alike) + 1);
+    atomicMax(&rois.plane_ranges[plane].end, k - lane_id() + highest_bit(alike) + 1);
   }
 }
 
-// Adds this block's marks, for `own` of `all` the ROIs. The last block to do so gets true, and the
-// marks of all.
-__device__ __forceinline__ bool join_tally(const Tally& tally, int own, int all, int* marks,
-                                           int tiles) {
+// Adds this block's deltas, for `own` of `all` the ROIs. The last block to do so gets true, and the
+// total.
+__device__ __forceinline__ bool merge_deltas(const GlobalDeltas& global, int own, int all,
+                                             int* deltas, int tiles) {
   for (int tile = threadIdx.x; tile < tiles; tile += kThreads) {
-    if (marks[tile] != 0) atomicAdd(&tally.marks[tile], marks[tile]);
+    if (deltas[tile] != 0) atomicAdd(&global.deltas[tile], deltas[tile]);
   }
-  if (!arrives_last(tally.rois, own, all)) return false;
+  if (!is_last_block(global.rois, own, all)) return false;
   for (int tile = threadIdx.x; tile < tiles; tile += kThreads) {
-    marks[tile] = __ldcg(&tally.marks[tile]);
+    deltas[tile] = __ldcg(&global.deltas[tile]);
   }
   __syncthreads();
   return true;
 }
 
-// A thread decodes an ROI. If there are to be turns, the last block then deals them. Bound by
+// A thread decodes an ROI. If there is to be a work list, the last block then builds it. Bound by
 // latency.
 template <typename Grid>
 __global__ void __launch_bounds__(kThreads, 1)
     schedule_kernel(const __grid_constant__ RoiBatch batch, Grid grid,
-                    const __grid_constant__ Schedule schedule, DecodedRois rois, Tally tally) {
-  __shared__ int marks[kMostOrderedTiles + 1];
-  const int tiles = schedule.turns ? static_cast<int>(schedule.tiles.count()) : 0;
+                    const __grid_constant__ Schedule schedule, DecodedRois rois,
+                    GlobalDeltas global) {
+  __shared__ int deltas[kMaxScheduledTiles + 1];
+  const int tiles = schedule.work_list ? static_cast<int>(schedule.tiles.count()) : 0;
   const int first = batch.indices.begin + blockIdx.x * kThreads;
-  const int own = lesser(batch.indices.end - first, kThreads);
+  const int own = min(batch.indices.end - first, kThreads);
   const bool alone = own == rois.count;
-  clear_with_block(marks, tiles + 1);
-  if (alone && rois.plane_ranges) clear_with_block(rois.plane_ranges, batch.decoder.planes());
+  block_zero(deltas, tiles + 1);
+  if (alone && rois.plane_ranges) block_zero(rois.plane_ranges, batch.decoder.planes());
   __syncthreads();
 
   const int k = first + threadIdx.x;
   int plane = kNoPlane;
   if (threadIdx.x < own) {
     const Roi roi = batch[k];
-    const Reach reach = reach_of(grid, roi, schedule.tiles.gradients().maps[roi.level]);
+    const Footprint footprint = footprint_of(grid, roi, schedule.tiles.gradients().maps[roi.level]);
     if (roi.status == RoiStatus::kValid) plane = batch.decoder.plane_of(roi);
     rois.rois[k] = roi;
-    rois.reaches[k] = reach;
+    rois.footprints[k] = footprint;
     rois.planes[k] = plane;
-    if (schedule.turns) mark_load(schedule.tiles, roi, reach, grid.height * grid.width, marks);
+    if (schedule.work_list)
+      add_cost_deltas(schedule.tiles, roi, footprint, grid.height * grid.width, deltas);
   }
   if (rois.plane_ranges) widen_range(rois, k, plane);
-  if (!schedule.turns) return;
+  if (!schedule.work_list) return;
   __syncthreads();
-  if (alone || join_tally(tally, own, rois.count, marks, tiles)) {
-    deal_turns(schedule, marks);
+  if (alone || merge_deltas(global, own, rois.count, deltas, tiles)) {
+    build_work_list(schedule, deltas);
   }
 }
 
 // Scratch memory may be as large as the maps and the pooled tensor together, but a transposed copy
 // may take the latter's part. An eighth is left for the other arrays.
-int count_slots(const RoiProblem& problem) {
-  const Maps& pooled = problem.pooled;
+int count_partials(const RoiProblem& problem) {
+  const View4d& pooled = problem.pooled;
   int64_t pixels = may_transpose(pooled) ? 0 : pooled.count * pooled.area();
   for (int level = 0; level < problem.features.levels; ++level) {
     pixels += problem.features.maps[level].count * problem.features.maps[level].area();
   }
-  const int64_t load =
-      pooled.count * (pooled.area() + tuning::kUsualVisits * tuning::kBinsLikeAVisit);
-  const int64_t wanted = lesser(load / tuning::kLeastTeamLoad, tuning::kMostSlots);
-  return static_cast<int>(lesser((pixels - pixels / 8) / kTilePixels, wanted));
+  const int64_t cost =
+      pooled.count * (pooled.area() + tuning::kTypicalTilesPerRoi * tuning::kPerRoiOverheadBins);
+  const int64_t wanted = min(cost / tuning::kMinSplitTileCost, tuning::kMaxPartials);
+  return static_cast<int>(min((pixels - pixels / 8) / kTilePixels, wanted));
 }
 
 }  // namespace
 
 template <typename Grid>
-DecodedRois decode_and_order(const RoiProblem& problem, const Grid& grid, Schedule& schedule,
-                             Context& context) {
+DecodedRois decode_and_schedule(const RoiProblem& problem, const Grid& grid, Schedule& schedule,
+                                Context& context) {
   const RoiSource& source = problem.rois;
-  const Maps& pooled = problem.pooled;
+  const View4d& pooled = problem.pooled;
   const int64_t tiles = schedule.tiles.count();
-  const bool ordered = worth_ordering(problem) && tiles > 0 && tiles <= kMostOrderedTiles &&
-                       pooled.area() + tuning::kBinsLikeAVisit <= kHeaviestTile / source.count;
+  const bool scheduled = worth_scheduling(problem) && tiles > 0 && tiles <= kMaxScheduledTiles &&
+                         pooled.area() + tuning::kPerRoiOverheadBins <= kMaxTileCost / source.count;
 
   DecodedRois rois = {source.count};
-  Tally tally = {};
-  Arrays arrays;
-  if (ordered || source.count > kRoisPerScan) {
-    arrays.add(rois.plane_ranges, source.decoder.planes());
+  GlobalDeltas global = {};
+  Workspace workspace;
+  if (scheduled || source.count > kRoisPerScan) {
+    workspace.add(rois.plane_ranges, source.decoder.planes());
   }
-  // A block that works alone needs no tally, and clears the ranges itself.
+  // A single block needs no global deltas, and clears the ranges itself.
   const bool several = source.count > kThreads || source.tables.size() > RoiBatch::kCapacity;
-  if (ordered && several) {
-    arrays.add(tally.marks, tiles);
-    arrays.add(tally.rois, 1);
+  if (scheduled && several) {
+    workspace.add(global.deltas, tiles);
+    workspace.add(global.rois, 1);
   }
-  const int64_t zeroed_bytes = several ? arrays.bytes() : 0;
-  arrays.add(rois.rois, source.count);
-  arrays.add(rois.reaches, source.count);
-  arrays.add(rois.planes, source.count);
-  if (ordered) {
-    schedule.slots.count = count_slots(problem);
-    const int64_t slots = schedule.slots.count;
+  const int64_t zeroed_bytes = several ? workspace.bytes() : 0;
+  workspace.add(rois.rois, source.count);
+  workspace.add(rois.footprints, source.count);
+  workspace.add(rois.planes, source.count);
+  if (scheduled) {
+    schedule.partials.count = count_partials(problem);
+    const int64_t partials = schedule.partials.count;
     const int sum_bytes = problem.dtype == DType::kFloat64 ? sizeof(double) : sizeof(float);
-    arrays.add(schedule.slots.sums, slots * kTilePixels * pooled.channels * sum_bytes);
-    arrays.add(schedule.slots.arrivals, slots * schedule.by_slabs.value());
-    arrays.add(schedule.turns, schedule.most_turns());
+    workspace.add(schedule.partials.sums, partials * kTilePixels * pooled.channels * sum_bytes);
+    workspace.add(schedule.partials.arrivals, partials * schedule.by_slabs.value());
+    workspace.add(schedule.work_list, schedule.max_work_items());
   }
-  fill_with_zeros(arrays.allocate(context), zeroed_bytes, context);
+  memset_zero(workspace.allocate(context), zeroed_bytes, context);
 
   for_each_batch(source, [&](const RoiBatch& batch) {
     launch(schedule_kernel<Grid>, context, {ceil_div(batch.indices.size(), kThreads), 1, kThreads},
-           batch, grid, schedule, rois, tally);
+           batch, grid, schedule, rois, global);
   });
   return rois;
 }
 
-template DecodedRois decode_and_order(const RoiProblem&, const AlignGrid&, Schedule&, Context&);
-template DecodedRois decode_and_order(const RoiProblem&, const PoolGrid&, Schedule&, Context&);
+template DecodedRois decode_and_schedule(const RoiProblem&, const AlignGrid&, Schedule&, Context&);
+template DecodedRois decode_and_schedule(const RoiProblem&, const PoolGrid&, Schedule&, Context&);
 
 }  // namespace detection_ops::cuda

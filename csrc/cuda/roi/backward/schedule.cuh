@@ -1,9 +1,9 @@
-// What a backward pass works out first: the ROIs, decoded, and what each block is to do.
+// A backward pass's load balancing: the decoded ROIs, and a work list for the blocks.
 //
-// A tile has a block for each slab of channels. A crowded tile that started late would finish
-// alone, so those with most work go first, and the worst have their ROIs shared among a team of
-// blocks. Teams set the order of the sums. So only shapes and boxes decide them: never strides,
-// the dtype or the GPU.
+// A tile has a block for each slab of channels. A crowded tile that started late would be a
+// straggler, so the costliest go first (LPT scheduling), and the worst have their ROIs split among
+// several blocks, as in split-K. Splits set the order of the sums. So only shapes and boxes decide
+// them: never strides, the dtype or the GPU.
 #pragma once
 
 #include "cuda/common/division.cuh"
@@ -13,61 +13,61 @@
 
 namespace detection_ops::cuda {
 
-enum class Work : uint8_t { kNone, kZeros, kSums };
+enum class WorkKind : uint8_t { kNone, kZeros, kSums };
 
 // What one block for each slab does.
-struct alignas(8) Turn {
+struct alignas(8) WorkItem {
   uint16_t tile;
-  uint16_t first_slot;  // of its team
-  Share share;          // of the tile's ROIs, or of a run of tiles that get zeros
-  Work work;
+  uint16_t first_partial;  // of its tile
+  Split split;             // of the tile's ROIs, or of a run of tiles that get zeros
+  WorkKind kind;
 };
 
-struct Job {
-  Turn turn;
+struct BlockWork {
+  WorkItem item;
   Tile tile;
   int slab;
 };
 
-// Each member of a team leaves its sums in a slot.
-struct Slots {
+// The workspace in which each split leaves its partial sums.
+struct Partials {
   int count;
-  char* sums;     // [slot][pixel][channel]
-  int* arrivals;  // [slab][slot]. A team counts in its first slot.
+  char* sums;     // [partial][pixel][channel]
+  int* arrivals;  // [slab][partial]. A tile counts in its first partial.
 };
 
 struct Schedule {
   TileGrid tiles;
   int slab_channels;
-  Divisor by_slabs;
-  Slots slots = {};
-  Turn* turns = nullptr;  // without them, the tiles go in their own order and have no teams
+  FastDivmod by_slabs;
+  Partials partials = {};
+  WorkItem* work_list = nullptr;  // without it, the tiles go in their own order and are not split
 
   Schedule(const RoiProblem& problem, int channels_in_slab)
       : tiles(problem.features),
         slab_channels(channels_in_slab),
         by_slabs(ceil_div(problem.pooled.channels, slab_channels)) {}
 
-  int64_t most_turns() const { return tiles.count() + slots.count; }
-  int64_t blocks() const { return most_turns() * by_slabs.value(); }
+  int64_t max_work_items() const { return tiles.count() + partials.count; }
+  int64_t blocks() const { return max_work_items() * by_slabs.value(); }
 
-  __device__ __forceinline__ Job job_of_block() const {
-    const auto [number, slab] = by_slabs.divide(blockIdx.x);
-    const Turn turn = turns ? turns[number] : Turn{0, 0, {0, 1}, Work::kSums};
-    return {turn, tiles.at(turns ? turn.tile : number, slab * slab_channels), slab};
+  __device__ __forceinline__ BlockWork block_work() const {
+    const auto [number, slab] = by_slabs.divmod(blockIdx.x);
+    const WorkItem item = work_list ? work_list[number] : WorkItem{0, 0, {0, 1}, WorkKind::kSums};
+    return {item, tiles.at(work_list ? item.tile : number, slab * slab_channels), slab};
   }
 };
 
-inline bool worth_ordering(const RoiProblem& problem) {
-  const Maps& pooled = problem.pooled;
-  return pooled.count > tuning::kUnorderedRois ||
-         pooled.count * pooled.area() > tuning::kUnorderedBins;
+inline bool worth_scheduling(const RoiProblem& problem) {
+  const View4d& pooled = problem.pooled;
+  return pooled.count > tuning::kUnscheduledMaxRois ||
+         pooled.count * pooled.area() > tuning::kUnscheduledMaxBins;
 }
 
-// Decodes the ROIs, and gives `schedule` its turns if that is worth it. `Grid` is AlignGrid or
+// Decodes the ROIs, and gives `schedule` a work list if that is worth it. `Grid` is AlignGrid or
 // PoolGrid.
 template <typename Grid>
-DecodedRois decode_and_order(const RoiProblem& problem, const Grid& grid, Schedule& schedule,
-                             Context& context);
+DecodedRois decode_and_schedule(const RoiProblem& problem, const Grid& grid, Schedule& schedule,
+                                Context& context);
 
 }  // namespace detection_ops::cuda

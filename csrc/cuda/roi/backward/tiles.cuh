@@ -10,7 +10,7 @@ constexpr int kTileSide = 8;
 constexpr int kTilePixels = kTileSide * kTileSide;
 
 struct Tile {
-  const Maps& maps;
+  const View4d& maps;
   int image;
   int plane;
   int first_channel;
@@ -18,16 +18,16 @@ struct Tile {
   Span columns;
 };
 
-// Numbers the tiles, row by row. Coarse levels come first, since their tiles meet most ROIs.
+// Numbers the tiles, row by row. Coarse levels come first, since their tiles overlap most ROIs.
 class TileGrid {
  public:
   explicit TileGrid(const Pyramid& gradients) : gradients_(gradients) {
     for (int level = gradients.levels - 1; level >= 0; --level) {
-      const Maps& maps = gradients.maps[level];
+      const View4d& maps = gradients.maps[level];
       const int across = ceil_div(maps.width, kTileSide);
       const int down = ceil_div(maps.height, kTileSide);
       // `launch` refuses a grid that an int cannot count.
-      levels_[level] = {static_cast<int>(count_), Divisor(across), Divisor(down)};
+      levels_[level] = {static_cast<int>(count_), FastDivmod(across), FastDivmod(down)};
       count_ += int64_t{maps.count} * across * down;
     }
   }
@@ -38,15 +38,15 @@ class TileGrid {
   __device__ __forceinline__ Tile at(int number, int first_channel) const {
     int level = 0;
     while (number < levels_[level].first) ++level;
-    const auto [line, x] = levels_[level].by_across.divide(number - levels_[level].first);
-    const auto [image, y] = levels_[level].by_down.divide(line);
-    const Maps& maps = gradients_.maps[level];
+    const auto [line, x] = levels_[level].by_across.divmod(number - levels_[level].first);
+    const auto [image, y] = levels_[level].by_down.divmod(line);
+    const View4d& maps = gradients_.maps[level];
     return {maps,
             image,
-            plane_number(level, image, maps.count),
+            plane_index(level, image, maps.count),
             first_channel,
-            {y * kTileSide, lesser((y + 1) * kTileSide, maps.height)},
-            {x * kTileSide, lesser((x + 1) * kTileSide, maps.width)}};
+            {y * kTileSide, min((y + 1) * kTileSide, maps.height)},
+            {x * kTileSide, min((x + 1) * kTileSide, maps.width)}};
   }
 
   __device__ __forceinline__ int across(int level) const {
@@ -62,8 +62,8 @@ class TileGrid {
  private:
   struct Level {
     int first;
-    Divisor by_across;
-    Divisor by_down;
+    FastDivmod by_across;
+    FastDivmod by_down;
   };
 
   Pyramid gradients_;

@@ -1,4 +1,4 @@
-// How one block fills in a Schedule's turns, from an estimate of each tile's load.
+// How one block builds a Schedule's work list, from an estimate of each tile's cost.
 #pragma once
 
 #include "cuda/common/block.cuh"
@@ -6,115 +6,118 @@
 
 namespace detection_ops::cuda {
 
-constexpr int kTurnThreads = 1024;
-// Leaves room in an int to work with a tile's load.
-constexpr int kHeaviestTile = 1 << 29;
+constexpr int kScheduleThreads = 1024;
+// Leaves room in an int to work with a tile's cost.
+constexpr int kMaxTileCost = 1 << 29;
 
-// Marks where each of an ROI's rows of tiles begins and ends, so that a tile's load is the sum of
-// the marks up to it. There is a spare mark after the last tile.
-__device__ __forceinline__ void mark_load(const TileGrid& grid, const Roi& roi, const Reach& reach,
-                                          int bins, int* marks) {
-  const Span down = {reach.rows.begin / kTileSide, ceil_div(reach.rows.end, kTileSide)};
-  const Span across = {reach.columns.begin / kTileSide, ceil_div(reach.columns.end, kTileSide)};
-  const int load = tuning::kBinsLikeAVisit + bins / greater(down.size() * across.size(), 1);
-  int* row = marks + grid.number_of(roi.level, roi.image, down.begin);
+// Adds an ROI's cost to a difference array, where each of its rows of tiles begins and ends. A
+// tile's cost is then the prefix sum. There is a spare entry after the last tile.
+__device__ __forceinline__ void add_cost_deltas(const TileGrid& grid, const Roi& roi,
+                                                const Footprint& footprint, int bins, int* deltas) {
+  const Span down = {footprint.rows.begin / kTileSide, ceil_div(footprint.rows.end, kTileSide)};
+  const Span across = {footprint.columns.begin / kTileSide,
+                       ceil_div(footprint.columns.end, kTileSide)};
+  const int cost = tuning::kPerRoiOverheadBins + bins / max(down.size() * across.size(), 1);
+  int* row = deltas + grid.number_of(roi.level, roi.image, down.begin);
   const int row_length = grid.across(roi.level);
 #pragma unroll 1
   for (int y = down.begin; y < down.end; ++y, row += row_length) {
-    atomicAdd(row + across.begin, load);
-    atomicSub(row + across.end, load);
+    atomicAdd(row + across.begin, cost);
+    atomicSub(row + across.end, cost);
   }
 }
 
-// Turns marks into loads, and returns their sum. That may wrap round, which only costs time.
-__device__ __forceinline__ unsigned sum_marks(int* loads, int tiles) {
-  __shared__ int warp_marks[kWarpSize];
+// Turns deltas into costs by a prefix sum, and returns their total. That may wrap round, which only
+// costs time.
+__device__ __forceinline__ unsigned integrate_costs(int* costs, int tiles) {
+  __shared__ int warp_deltas[kWarpSize];
   __shared__ unsigned warp_totals[kWarpSize];
-  const int length = ceil_div(tiles, kTurnThreads);
+  const int length = ceil_div(tiles, kScheduleThreads);
   const int begin = threadIdx.x * length;
-  const int end = lesser(begin + length, tiles);
-  int marks = 0;
-  for (int tile = begin; tile < end; ++tile) marks += loads[tile];
-  int load = sum_through_thread(marks, warp_marks) - marks;
+  const int end = min(begin + length, tiles);
+  int deltas = 0;
+  for (int tile = begin; tile < end; ++tile) deltas += costs[tile];
+  int cost = block_inclusive_sum(deltas, warp_deltas) - deltas;
   unsigned total = 0;
   for (int tile = begin; tile < end; ++tile) {
-    load += loads[tile];
-    loads[tile] = load;
-    total += load;
+    cost += costs[tile];
+    costs[tile] = cost;
+    total += cost;
   }
-  return over_block(total, warp_totals, [](unsigned a, unsigned b) { return a + b; });
+  return block_reduce(total, warp_totals, [](unsigned a, unsigned b) { return a + b; });
 }
 
-__device__ __forceinline__ int team_size(int load, int most_load) {
-  return load > most_load ? lesser((load - 1) / most_load + 1, tuning::kLargestTeam) : 1;
+__device__ __forceinline__ int split_count(int cost, int max_cost) {
+  return cost > max_cost ? min((cost - 1) / max_cost + 1, tuning::kMaxSplits) : 1;
 }
 
-// The load above which a tile gets a team. It rises until the teams have slots enough.
-__device__ __forceinline__ int find_most_load(const int* loads, int tiles, unsigned total,
-                                              int slots) {
+// The cost above which a tile is split. It rises until the splits fit in the workspace.
+__device__ __forceinline__ int find_split_threshold(const int* costs, int tiles, unsigned total,
+                                                    int partials) {
   __shared__ int warp_sums[kWarpSize];
-  int most_load = clamped(static_cast<int>(total / tuning::kTeamFromShare), tuning::kLeastTeamLoad,
-                          tuning::kMostLoneLoad);
-  for (;; most_load += most_load / 4) {
+  int max_cost = clamp(static_cast<int>(total / tuning::kSplitCostDivisor),
+                       tuning::kMinSplitTileCost, tuning::kMaxUnsplitTileCost);
+  for (;; max_cost += max_cost / 4) {
     int own = 0;
-    for (int tile = threadIdx.x; tile < tiles; tile += kTurnThreads) {
-      if (loads[tile] > most_load) own += team_size(loads[tile], most_load);
+    for (int tile = threadIdx.x; tile < tiles; tile += kScheduleThreads) {
+      if (costs[tile] > max_cost) own += split_count(costs[tile], max_cost);
     }
     const auto plus = [](int a, int b) { return a + b; };
-    if (!__syncthreads_or(own) || over_block(own, warp_sums, plus) <= slots) return most_load;
+    if (!__syncthreads_or(own) || block_reduce(own, warp_sums, plus) <= partials) return max_cost;
   }
 }
 
-// Where this lane's tile lies among adjacent bare ones. The lanes have consecutive tiles.
-__device__ __forceinline__ Share run_of_bare(bool bare, bool starts_row) {
-  const unsigned all = lanes_where(bare);
-  const unsigned starts = ~(all & all << 1) | lanes_where(starts_row);
-  const int first = last_bit(starts & (lower_lanes() << 1 | 1));
-  const unsigned later = starts >> lane_index() >> 1;
-  const int end = later != 0 ? lane_index() + 1 + first_bit(later) : kWarpSize;
-  return {static_cast<uint8_t>(lane_index() - first), static_cast<uint8_t>(end - first)};
+// Where this lane's tile lies in a run of empty ones. The lanes have consecutive tiles.
+__device__ __forceinline__ Split empty_run(bool empty, bool starts_row) {
+  const unsigned all = ballot(empty);
+  const unsigned starts = ~(all & all << 1) | ballot(starts_row);
+  const int first = highest_bit(starts & (lanemask_lt() << 1 | 1));
+  const unsigned later = starts >> lane_id() >> 1;
+  const int end = later != 0 ? lane_id() + 1 + lowest_bit(later) : kWarpSize;
+  return {static_cast<uint8_t>(lane_id() - first), static_cast<uint8_t>(end - first)};
 }
 
-// Forms the teams, and sorts the turns by counting. Those of less than the mean load stay in about
-// their own order, so that neighbours still share the cache. `loads` holds the marks at first.
-__device__ __forceinline__ void deal_turns(const Schedule& schedule, int* loads) {
+// Splits the costly tiles, and orders the work items by a counting sort. Those of less than the
+// mean cost stay in about their own order, for L2 locality. `costs` holds the deltas at first.
+__device__ __forceinline__ void build_work_list(const Schedule& schedule, int* costs) {
   __shared__ int places[kWarpSize];
-  __shared__ int slots_taken;
+  __shared__ int partials_used;
   const auto tiles = static_cast<int>(schedule.tiles.count());
-  const Slots& slots = schedule.slots;
-  clear_with_block(places, kWarpSize);
-  clear_with_block(&slots_taken, 1);
-  clear_with_block(slots.arrivals, slots.count * schedule.by_slabs.value());
-  clear_with_block(schedule.turns + tiles, slots.count);
-  const unsigned total = sum_marks(loads, tiles);
-  const int most_load = find_most_load(loads, tiles, total, slots.count);
+  const Partials& partials = schedule.partials;
+  block_zero(places, kWarpSize);
+  block_zero(&partials_used, 1);
+  block_zero(partials.arrivals, partials.count * schedule.by_slabs.value());
+  block_zero(schedule.work_list + tiles, partials.count);
+  const unsigned total = integrate_costs(costs, tiles);
+  const int max_cost = find_split_threshold(costs, tiles, total, partials.count);
 
-  // A class for each doubling of a block's load, heaviest first.
+  // A bucket for each doubling of a block's cost, costliest first.
   const unsigned mean = total / tiles + 1;
-  const auto take_turns = [&](int tile, int size) {
-    return atomicAdd(&places[kWarpSize - 2 - last_bit(loads[tile] / size / mean)], size);
+  const auto reserve_items = [&](int tile, int size) {
+    return atomicAdd(&places[kWarpSize - 2 - highest_bit(costs[tile] / size / mean)], size);
   };
-  for (int tile = threadIdx.x; tile < tiles; tile += kTurnThreads) {
-    take_turns(tile, team_size(loads[tile], most_load));
+  for (int tile = threadIdx.x; tile < tiles; tile += kScheduleThreads) {
+    reserve_items(tile, split_count(costs[tile], max_cost));
   }
   __syncthreads();
-  if (warp_index() == 0) {
-    const int count = places[lane_index()];
-    places[lane_index()] = sum_through_lane(count) - count;
+  if (warp_id() == 0) {
+    const int count = places[lane_id()];
+    places[lane_id()] = warp_inclusive_sum(count) - count;
   }
   __syncthreads();
 
-  for (int tile = threadIdx.x; tile - lane_index() < tiles; tile += kTurnThreads) {
-    const bool bare = tile < tiles && loads[tile] == 0;
-    const Share run = run_of_bare(bare, bare && schedule.tiles.at(tile, 0).columns.begin == 0);
+  for (int tile = threadIdx.x; tile - lane_id() < tiles; tile += kScheduleThreads) {
+    const bool empty = tile < tiles && costs[tile] == 0;
+    const Split run = empty_run(empty, empty && schedule.tiles.at(tile, 0).columns.begin == 0);
     if (tile >= tiles) break;
-    const auto size = static_cast<uint8_t>(team_size(loads[tile], most_load));
-    const auto first_slot = static_cast<uint16_t>(size > 1 ? atomicAdd(&slots_taken, size) : 0);
-    Turn* turns = schedule.turns + take_turns(tile, size);
+    const auto size = static_cast<uint8_t>(split_count(costs[tile], max_cost));
+    const auto first_partial =
+        static_cast<uint16_t>(size > 1 ? atomicAdd(&partials_used, size) : 0);
+    WorkItem* items = schedule.work_list + reserve_items(tile, size);
 #pragma unroll 1
-    for (uint8_t member = 0; member < size; ++member) {
-      turns[member] = {static_cast<uint16_t>(tile), first_slot, bare ? run : Share{member, size},
-                       bare ? Work::kZeros : Work::kSums};
+    for (uint8_t index = 0; index < size; ++index) {
+      items[index] = {static_cast<uint16_t>(tile), first_partial, empty ? run : Split{index, size},
+                      empty ? WorkKind::kZeros : WorkKind::kSums};
     }
   }
 }

@@ -8,30 +8,30 @@
 
 namespace detection_ops::cuda {
 
-// NCHW maps with at most `crowded_pixels` for each ROI are read so often that a copy pays.
+// NCHW maps with at most `max_pixels_per_roi` are read so often that a transpose to NHWC pays.
 template <typename T, typename Pooler>
-void run_forward(const RoiProblem& problem, const Pooler& pooler, int crowded_pixels,
+void run_forward(const RoiProblem& problem, const Pooler& pooler, int max_pixels_per_roi,
                  Context& context) {
-  PoolerNeeds needs = {};
-  int64_t planar_pixels = 0;
+  PoolerLimits limits = {};
+  int64_t nchw_pixels = 0;
   for (int level = 0; level < problem.features.levels; ++level) {
-    const Maps& maps = problem.features.maps[level];
-    const PoolerNeeds own = pooler.needs(maps);
-    needs = {greater(needs.table_bytes, own.table_bytes), greater(needs.columns, own.columns)};
-    if (maps.stride_c != 1) planar_pixels += clamped(maps.area() * maps.count, 1, int64_t{1} << 50);
+    const View4d& maps = problem.features.maps[level];
+    const PoolerLimits own = pooler.limits(maps);
+    limits = {max(limits.table_bytes, own.table_bytes), max(limits.columns, own.columns)};
+    if (maps.stride_c != 1) nchw_pixels += clamp(maps.area() * maps.count, 1, int64_t{1} << 50);
   }
-  if (suits_pool_small(problem.pooled, needs)) {
-    return pool_small<T>(problem, pooler, needs, context);
+  if (suits_pool_small(problem.pooled, limits)) {
+    return pool_small<T>(problem, pooler, limits, context);
   }
-  const bool copying = planar_pixels > 0 &&
-                       problem.pooled.elements() >= tuning::kTransposeFeaturesFrom &&
-                       planar_pixels <= int64_t{crowded_pixels} * problem.rois.count;
-  if (!can_pool_packed(problem.pooled, needs) || (planar_pixels > 0 && !copying)) {
-    return pool_planar<T>(problem, pooler, needs, context);
+  const bool copying = nchw_pixels > 0 &&
+                       problem.pooled.elements() >= tuning::kTransposeFeaturesMinOutputs &&
+                       nchw_pixels <= int64_t{max_pixels_per_roi} * problem.rois.count;
+  if (!can_pool_nhwc(problem.pooled, limits) || (nchw_pixels > 0 && !copying)) {
+    return pool_nchw<T>(problem, pooler, limits, context);
   }
-  pool_packed<T>(problem,
-                 copying ? transpose(problem.features, problem.dtype, context) : problem.features,
-                 pooler, needs, context);
+  pool_nhwc<T>(problem,
+               copying ? transpose(problem.features, problem.dtype, context) : problem.features,
+               pooler, limits, context);
 }
 
 }  // namespace detection_ops::cuda

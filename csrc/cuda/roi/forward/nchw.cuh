@@ -1,10 +1,11 @@
 // The forward kernel for NCHW maps, and for any other strides.
 //
 // Both ops are separable. A strip is a row of bins, for a vector of channels. A block alternates
-// two passes over as many strips as shared memory holds, with adjacent lanes on adjacent columns:
+// two passes over as many strips as shared memory holds. Lanes take adjacent columns, so loads
+// coalesce:
 //
-//   down    folds each column of pixels under a strip into a cell of shared memory
-//   across  folds the cells under each bin into the output
+//   vertical    reduces each column of pixels under a strip to a partial in shared memory
+//   horizontal  reduces the partials under each bin to the output
 //
 // Bound by reads from L2, which come in whole sectors however narrow the ROI.
 #pragma once
@@ -16,161 +17,163 @@
 namespace detection_ops::cuda {
 
 // A block takes a part of an ROI: some rows of bins, for some vectors of channels.
-struct PlanarPlan {
+struct NchwPlan {
   int vectors;
   int parts;
   int part_vectors;
   int part_rows;
-  Divisor by_row_parts;
-  Divisor by_part_rows;
-  Divisor by_width;
+  FastDivmod by_row_parts;
+  FastDivmod by_part_rows;
+  FastDivmod by_width;
   int threads;
-  int cells;
+  int partials;
   int64_t table_bytes;
-  int64_t bytes;  // of a block's table and cells
-  char* spilled;  // those of all blocks, if shared memory is too small
+  int64_t bytes;  // of a block's table and partials
+  char* spilled;  // global memory for those of all blocks, if shared memory is too small
 };
 
-template <int kWidth, typename Cell>
-PlanarPlan plan_planar(const Maps& pooled, const PoolerNeeds& needs) {
-  PlanarPlan plan = {};
+template <int kWidth, typename Partial>
+NchwPlan plan_nchw(const View4d& pooled, const PoolerLimits& limits) {
+  NchwPlan plan = {};
   plan.vectors = ceil_div(pooled.channels, kWidth);
-  const int64_t for_size = ceil_div(pooled.area() * pooled.channels, tuning::kPlanarOutputs);
-  const int for_grid = ceil_div(tuning::kPlanarBlocks, pooled.count);
-  const auto wanted = static_cast<int>(clamped(for_size, for_grid, UINT16_MAX / 2));
+  const int64_t for_size =
+      ceil_div(pooled.area() * pooled.channels, tuning::kNchwMaxOutputsPerBlock);
+  const int for_grid = ceil_div(tuning::kNchwTargetBlocks, pooled.count);
+  const auto wanted = static_cast<int>(clamp(for_size, for_grid, UINT16_MAX / 2));
   plan.part_vectors = ceil_div(plan.vectors, wanted);
-  plan.part_rows = ceil_div(pooled.height, greater(wanted / plan.vectors, 1));
+  plan.part_rows = ceil_div(pooled.height, max(wanted / plan.vectors, 1));
   const int row_parts = ceil_div(pooled.height, plan.part_rows);
   plan.parts = row_parts * ((plan.vectors - 1) / plan.part_vectors + 1);
-  plan.by_row_parts = Divisor(row_parts);
-  plan.by_part_rows = Divisor(plan.part_rows);
-  plan.by_width = Divisor(pooled.width);
+  plan.by_row_parts = FastDivmod(row_parts);
+  plan.by_part_rows = FastDivmod(plan.part_rows);
+  plan.by_width = FastDivmod(pooled.width);
 
-  const bool slight = plan.parts == 1 && pooled.area() * plan.vectors <= 2 * kWarpSize;
-  const bool wide = needs.columns > tuning::kPlanarWideThreads;
-  plan.threads = slight ? kWarpSize : wide ? tuning::kPlanarWideThreads : tuning::kPlanarThreads;
+  const bool tiny = plan.parts == 1 && pooled.area() * plan.vectors <= 2 * kWarpSize;
+  const bool wide = limits.columns > tuning::kNchwWideThreads;
+  plan.threads = tiny ? kWarpSize : wide ? tuning::kNchwWideThreads : tuning::kNchwThreads;
 
-  const int64_t whole_part = int64_t{needs.columns} * plan.part_vectors * plan.part_rows;
+  const int64_t whole_part = int64_t{limits.columns} * plan.part_vectors * plan.part_rows;
   const auto usual =
-      static_cast<int>(lesser(whole_part, tuning::kPlanarCellBytes / greater(sizeof(Cell), 16)));
-  plan.cells = greater(greater(usual, needs.columns), 1);
-  plan.table_bytes = ceil_div(needs.table_bytes, 16) * 16;
-  plan.bytes = plan.table_bytes + ceil_div(plan.cells * int64_t{sizeof(Cell)}, 16) * 16;
+      static_cast<int>(min(whole_part, tuning::kNchwPartialBytes / max(sizeof(Partial), 16)));
+  plan.partials = max(max(usual, limits.columns), 1);
+  plan.table_bytes = ceil_div(limits.table_bytes, 16) * 16;
+  plan.bytes = plan.table_bytes + ceil_div(plan.partials * int64_t{sizeof(Partial)}, 16) * 16;
   return plan;
 }
 
-// An array of cells, kept as an array for each 16 bytes of them, so that lanes read adjacent words.
-template <typename Cell>
-class Cells {
+// Partials as a structure of arrays of 16-byte words, which avoids bank conflicts.
+template <typename Partial>
+class Partials {
  public:
-  __device__ __forceinline__ Cells(char* memory, int count)
+  __device__ __forceinline__ Partials(char* memory, int count)
       : words_(reinterpret_cast<Bits*>(memory)), count_(count) {}
 
-  __device__ __forceinline__ Cell operator[](int i) const {
-    Words cell;
+  __device__ __forceinline__ Partial operator[](int i) const {
+    Words partial;
 #pragma unroll
-    for (int word = 0; word < kWords; ++word) cell.at[word] = (words_ + word * count_)[i];
-    return bit_cast<Cell>(cell);
+    for (int word = 0; word < kWords; ++word) partial.at[word] = (words_ + word * count_)[i];
+    return bit_cast<Partial>(partial);
   }
 
-  __device__ __forceinline__ void put(int i, const Cell& value) const {
-    const auto cell = bit_cast<Words>(value);
+  __device__ __forceinline__ void put(int i, const Partial& value) const {
+    const auto partial = bit_cast<Words>(value);
 #pragma unroll
-    for (int word = 0; word < kWords; ++word) (words_ + word * count_)[i] = cell.at[word];
+    for (int word = 0; word < kWords; ++word) (words_ + word * count_)[i] = partial.at[word];
   }
 
  private:
-  using Bits = Word<lesser(sizeof(Cell), 16)>;
-  static constexpr int kWords = sizeof(Cell) / sizeof(Bits);
+  using Bits = Word<min(sizeof(Partial), 16)>;
+  static constexpr int kWords = sizeof(Partial) / sizeof(Bits);
   using Words = Vec<Bits, kWords>;
 
   Bits* words_;
   int count_;
 };
 
-// Where an ROI lies, and how many of its strips fit in the cells together.
+// Where an ROI lies, and how many of its strips fit in the partials together.
 template <typename T, int kWidth>
 struct Patch {
-  Planes<T, kWidth> map;
+  StridedAccessor<T, kWidth> map;
   Columns columns;
-  Divisor by_columns;
+  FastDivmod by_columns;
   int strips_at_once;
-  Wide<T> blank;
+  Wide<T> fill;
 };
 
 // Strips are numbered down the rows of a part, and then through its channels.
 template <typename T, int kWidth, typename Pooler>
 __device__ __forceinline__ void pool_part(
-    const Pooler& pooler, const char* table, const Patch<T, kWidth>& patch, const PlanarPlan& plan,
-    const Cells<typename Pooler::template Cell<kWidth>>& cells, const Maps& pooled, int k,
-    int part) {
-  const Divisor::Result place = plan.by_row_parts.divide(part);
+    const Pooler& pooler, const char* table, const Patch<T, kWidth>& patch, const NchwPlan& plan,
+    const Partials<typename Pooler::template Partial<kWidth>>& partials, const View4d& pooled,
+    int k, int part) {
+  const FastDivmod::Result place = plan.by_row_parts.divmod(part);
   const int first_vector = place.quotient * plan.part_vectors;
   const int first_row = place.remainder * plan.part_rows;
-  const int strips = lesser(plan.part_vectors, plan.vectors - first_vector) * plan.part_rows;
+  const int strips = min(plan.part_vectors, plan.vectors - first_vector) * plan.part_rows;
   const auto bin_of = [&](int strip, int column) {
-    const auto [vector, row] = plan.by_part_rows.divide(strip);
+    const auto [vector, row] = plan.by_part_rows.divmod(strip);
     // Rows past the last repeat it.
-    return Bin{k, first_vector + vector, lesser(first_row + row, pooled.height - 1), column};
+    return Bin{k, first_vector + vector, min(first_row + row, pooled.height - 1), column};
   };
-  const Planes<T, kWidth> output(pooled, k);
+  const StridedAccessor<T, kWidth> output(pooled, k);
 
   for (int first = 0; first < strips; first += patch.strips_at_once) {
-    const int count = lesser(patch.strips_at_once, strips - first);
+    const int count = min(patch.strips_at_once, strips - first);
     if (first > 0) __syncthreads();
 #pragma unroll 1
     for (int i = threadIdx.x; i < count * patch.columns.count; i += blockDim.x) {
-      const auto [strip, slot] = patch.by_columns.divide(i);
+      const auto [strip, slot] = patch.by_columns.divmod(i);
       const Bin bin = bin_of(first + strip, 0);
       const auto top =
           patch.map.offset(bin.channel, 0, pooler.pixel_of(table, patch.columns, slot));
-      cells.put(i, pooler.template down<kWidth>(table, bin.row, [&](bool wanted, int y) {
-        return patch.map.read_if(wanted, top + patch.map.offset(0, y, 0));
-      }));
+      partials.put(i,
+                   pooler.template vertical_pass<kWidth>(table, bin.row, [&](bool wanted, int y) {
+                     return patch.map.read_if(wanted, top + patch.map.offset(0, y, 0));
+                   }));
     }
     __syncthreads();
 #pragma unroll 1
     for (int i = threadIdx.x; i < count * pooled.width; i += blockDim.x) {
-      const Divisor::Result item = plan.by_width.divide(i);
+      const FastDivmod::Result item = plan.by_width.divmod(i);
       const Bin bin = bin_of(first + item.quotient, item.remainder);
-      const auto cell_at = [&](int slot) {
-        return cells[item.quotient * patch.columns.count + slot];
+      const auto partial_at = [&](int slot) {
+        return partials[item.quotient * patch.columns.count + slot];
       };
       output.write(output.offset(bin.channel, bin.row, bin.column),
-                   narrow_each<T>(pooler.template across<kWidth>(table, patch.columns, bin, cell_at,
-                                                                 patch.blank)));
+                   narrow_each<T>(pooler.template horizontal_pass<kWidth>(table, patch.columns, bin,
+                                                                          partial_at, patch.fill)));
     }
   }
 }
 
 template <typename T, int kWidth, typename Pooler>
-__global__ void __launch_bounds__(tuning::kPlanarWideThreads, tuning::kPlanarResidentBlocks)
-    planar_kernel(const __grid_constant__ RoiBatch batch, const __grid_constant__ Pyramid features,
-                  const __grid_constant__ Pooler pooler, const __grid_constant__ PlanarPlan plan,
-                  const __grid_constant__ Maps pooled) {
-  constexpr int kMostAtOnce = 1 << 15;  // keeps the count of their bins within an int
+__global__ void __launch_bounds__(tuning::kNchwWideThreads, tuning::kNchwMinBlocksPerSm)
+    nchw_kernel(const __grid_constant__ RoiBatch batch, const __grid_constant__ Pyramid features,
+                const __grid_constant__ Pooler pooler, const __grid_constant__ NchwPlan plan,
+                const __grid_constant__ View4d pooled) {
+  constexpr int kMaxStrips = 1 << 15;  // keeps the count of their bins within an int
   extern __shared__ uint4 shared[];
   __shared__ Patch<T, kWidth> shared_patch;
   // Only where memory is spilled does a block take more than one part.
   const bool spilled = kWidth == 1 && plan.spilled;
   char* table = spilled ? plan.spilled + (blockIdx.y * gridDim.x + blockIdx.x) * plan.bytes
                         : reinterpret_cast<char*>(shared);
-  const Cells<typename Pooler::template Cell<kWidth>> cells(table + plan.table_bytes, plan.cells);
+  const Partials<typename Pooler::template Partial<kWidth>> partials(table + plan.table_bytes,
+                                                                     plan.partials);
 
   for (int k = batch.indices.begin + blockIdx.x; k < batch.indices.end; k += gridDim.x) {
     prepare_roi<Wide<T>>(batch, k, features, pooler, table,
-                         [&](const Roi& roi, const Maps& maps, int width, Wide<T> blank) {
+                         [&](const Roi& roi, const View4d& maps, int width, Wide<T> fill) {
                            const Columns columns = pooler.columns(roi, width);
-                           shared_patch = {
-                               {maps, roi.image},
-                               columns,
-                               Divisor(columns.count),
-                               lesser(plan.cells / greater(columns.count, 1), kMostAtOnce),
-                               blank};
+                           shared_patch = {{maps, roi.image},
+                                           columns,
+                                           FastDivmod(columns.count),
+                                           min(plan.partials / max(columns.count, 1), kMaxStrips),
+                                           fill};
                          });
     const Patch<T, kWidth> patch = shared_patch;
     for (int part = blockIdx.y; part < plan.parts; part += gridDim.y) {
-      pool_part(pooler, table, patch, plan, cells, pooled, k, part);
+      pool_part(pooler, table, patch, plan, partials, pooled, k, part);
       if (!spilled) return;
       __syncthreads();
     }
@@ -178,47 +181,45 @@ __global__ void __launch_bounds__(tuning::kPlanarWideThreads, tuning::kPlanarRes
 }
 
 template <typename T, int kWidth, typename Pooler>
-void launch_planar(const RoiProblem& problem, const Pooler& pooler, PlanarPlan plan,
-                   Context& context) {
-  const Maps& pooled = problem.pooled;
+void launch_nchw(const RoiProblem& problem, const Pooler& pooler, NchwPlan plan, Context& context) {
+  const View4d& pooled = problem.pooled;
   // Blocks start in order of x, so all ROIs pass over the same channels while those are in L2.
-  LaunchShape most = {pooled.count, plan.parts, plan.threads};
-  if (plan.bytes <= kMostSharedBytes) {
-    most.shared_bytes = static_cast<int>(plan.bytes);
+  LaunchConfig limit = {pooled.count, plan.parts, plan.threads};
+  if (plan.bytes <= kMaxSharedBytes) {
+    limit.shared_bytes = static_cast<int>(plan.bytes);
   } else {
     // Within the bound on scratch memory. The cap is for expanded maps, which hold next to nothing.
-    constexpr int64_t kMostElements = int64_t{1} << 25;
-    const int64_t elements = lesser(problem.features.maps[0].elements(), kMostElements) +
-                             lesser(pooled.elements(), kMostElements);
+    constexpr int64_t kMaxElements = int64_t{1} << 25;
+    const int64_t elements = min(problem.features.maps[0].elements(), kMaxElements) +
+                             min(pooled.elements(), kMaxElements);
     const int64_t blocks =
-        clamped(elements * int64_t{sizeof(float)} / plan.bytes, 1, tuning::kPlanarBlocks);
-    most.blocks_x = lesser(most.blocks_x, blocks);
-    most.blocks_y = lesser(most.blocks_y, blocks / most.blocks_x);
-    plan.spilled = context.allocate<char>(most.blocks_x * most.blocks_y * plan.bytes);
+        clamp(elements * int64_t{sizeof(float)} / plan.bytes, 1, tuning::kNchwTargetBlocks);
+    limit.blocks_x = min(limit.blocks_x, blocks);
+    limit.blocks_y = min(limit.blocks_y, blocks / limit.blocks_x);
+    plan.spilled = context.allocate<char>(limit.blocks_x * limit.blocks_y * plan.bytes);
   }
   for_each_batch(problem.rois, [&](const RoiBatch& batch) {
-    LaunchShape shape = most;
-    shape.blocks_x = lesser(most.blocks_x, batch.indices.size());
-    launch(planar_kernel<T, kWidth, Pooler>, context, shape, batch, problem.features, pooler, plan,
+    LaunchConfig shape = limit;
+    shape.blocks_x = min(limit.blocks_x, batch.indices.size());
+    launch(nchw_kernel<T, kWidth, Pooler>, context, shape, batch, problem.features, pooler, plan,
            pooled);
   });
 }
 
 template <typename T, typename Pooler>
-void pool_planar(const RoiProblem& problem, const Pooler& pooler, const PoolerNeeds& needs,
-                 Context& context) {
+void pool_nchw(const RoiProblem& problem, const Pooler& pooler, const PoolerLimits& limits,
+               Context& context) {
   constexpr int kWidth = 32 / sizeof(Wide<T>);
-  const Maps& pooled = problem.pooled;
-  const PlanarPlan plan =
-      plan_planar<kWidth, typename Pooler::template Cell<kWidth>>(pooled, needs);
-  bool vectors =
-      pooled.channels >= kWidth && plan.bytes <= kMostSharedBytes && fits_32_bits(pooled);
+  const View4d& pooled = problem.pooled;
+  const NchwPlan plan =
+      plan_nchw<kWidth, typename Pooler::template Partial<kWidth>>(pooled, limits);
+  bool vectors = pooled.channels >= kWidth && plan.bytes <= kMaxSharedBytes && fits_32_bits(pooled);
   for (int level = 0; level < problem.features.levels; ++level) {
     vectors &= fits_32_bits(problem.features.maps[level]);
   }
-  if (vectors) return launch_planar<T, kWidth>(problem, pooler, plan, context);
-  launch_planar<T, 1>(problem, pooler,
-                      plan_planar<1, typename Pooler::template Cell<1>>(pooled, needs), context);
+  if (vectors) return launch_nchw<T, kWidth>(problem, pooler, plan, context);
+  launch_nchw<T, 1>(problem, pooler,
+                    plan_nchw<1, typename Pooler::template Partial<1>>(pooled, limits), context);
 }
 
 }  // namespace detection_ops::cuda

@@ -1,9 +1,9 @@
-// The forward kernel for channels-last maps.
+// The forward kernel for NHWC maps.
 //
-// A block covers its share of one ROI tile by tile (see tiling.cuh). A thread fills a run of bins
-// for 16 bytes of channels, in registers, so lanes read whole cache lines. NCHW output is turned
-// round in shared memory. Bound by reads from L2, or by the writes where bins are smaller than
-// pixels.
+// A block covers its share of one ROI tile by tile (see nhwc_tiling.cuh). A thread fills a run of
+// bins for 16 bytes of channels, in registers, so a warp's loads are coalesced into whole cache
+// lines. NCHW output is transposed through shared memory. Bound by reads from L2, or by the stores
+// where bins are smaller than pixels.
 #pragma once
 
 #include "cuda/common/vector.cuh"
@@ -20,108 +20,108 @@ __device__ __forceinline__ void copy_tile_out(const T* tile, const Tiling& tilin
   __syncthreads();
 #pragma unroll 4
   for (int i = threadIdx.x; i < vectors; i += blockDim.x) {
-    const auto [lane, offset] = tiling.by_area.divide(i);
+    const auto [lane, offset] = tiling.by_area.divmod(i);
     const Bits bits = reinterpret_cast<const Bits*>(tile)[lane * tiling.pitch + offset];
-    stream_out(output + i * kWidth, bits);
+    store_streaming(output + i * kWidth, bits);
   }
   __syncthreads();
 }
 
-template <typename T, int kWidth, bool kThroughShared, typename Pooler>
-__global__ void __launch_bounds__(tuning::kPackedThreads, kThroughShared
-                                                              ? tuning::kThroughSharedResidentBlocks
-                                                              : Pooler::kResidentBlocks)
-    packed_kernel(const __grid_constant__ RoiBatch batch, const __grid_constant__ Pyramid features,
-                  const __grid_constant__ Pooler pooler, const __grid_constant__ Tiling tiling,
-                  const __grid_constant__ Maps pooled) {
+template <typename T, int kWidth, bool kTransposes, typename Pooler>
+__global__ void __launch_bounds__(tuning::kNhwcThreads, kTransposes
+                                                            ? tuning::kTransposingMinBlocksPerSm
+                                                            : Pooler::kMinBlocksPerSm)
+    nhwc_kernel(const __grid_constant__ RoiBatch batch, const __grid_constant__ Pyramid features,
+                const __grid_constant__ Pooler pooler, const __grid_constant__ Tiling tiling,
+                const __grid_constant__ View4d pooled) {
   extern __shared__ uint4 shared[];
-  __shared__ Packed<T, kWidth> map;
-  __shared__ Wide<T> blank;
+  __shared__ NhwcReader<T, kWidth> map;
+  __shared__ Wide<T> fill;
   T* tile = reinterpret_cast<T*>(shared);
-  char* table = reinterpret_cast<char*>(shared) + (kThroughShared ? tiling.shared_bytes : 0);
+  char* table = reinterpret_cast<char*>(shared) + (kTransposes ? tiling.shared_bytes : 0);
   const int k = batch.indices.begin + blockIdx.x;
   prepare_roi<Wide<T>>(batch, k, features, pooler, table,
-                       [&](const Roi& roi, const Maps& maps, int /*width*/, Wide<T> its_blank) {
-                         map = Packed<T, kWidth>::of(maps, roi.image);
-                         blank = its_blank;
+                       [&](const Roi& roi, const View4d& maps, int /*width*/, Wide<T> roi_fill) {
+                         map = NhwcReader<T, kWidth>::of(maps, roi.image);
+                         fill = roi_fill;
                        });
 
   const int area = pooled.height * pooled.width;
   const int items = (tiling.groups * tiling.runs) << tiling.lane_bits;
   for (int t = blockIdx.y; t < tiling.count; t += gridDim.y) {
-    const auto [slab, run_tile] = tiling.by_run_tiles.divide(t);
+    const auto [slab, run_tile] = tiling.by_run_tiles.divmod(t);
     const int first_channel = slab * tiling.channels;
     const int first_run = run_tile * tiling.runs;
 #pragma unroll 1
     for (int item = threadIdx.x; item < items; item += blockDim.x) {
       const int lane = item & ((1 << tiling.lane_bits) - 1);
-      const auto [group, run] = tiling.by_runs.divide(item >> tiling.lane_bits);
+      const auto [group, run] = tiling.by_runs.divmod(item >> tiling.lane_bits);
       const int channel = first_channel + ((group << tiling.lane_bits) + lane) * kWidth;
       if (channel >= pooled.channels || first_run + run >= tiling.runs_in_roi) continue;
-      const auto [row, run_in_row] = tiling.by_runs_in_row.divide(first_run + run);
+      const auto [row, run_in_row] = tiling.by_runs_in_row.divmod(first_run + run);
       const int left = run_in_row * tiling.run_length;
 
-      T* to = kThroughShared ? tile + lane * tiling.pitch * kWidth + row * pooled.width + left
-                             : pooled.at<T>(k, channel, row, left);
+      T* to = kTransposes ? tile + lane * tiling.pitch * kWidth + row * pooled.width + left
+                          : pooled.at<T>(k, channel, row, left);
       pooler.pool(table, map.moved_to(static_cast<unsigned>(channel) / kWidth),
-                  {k, channel, row, left}, lesser(left + tiling.run_length, pooled.width), blank,
+                  {k, channel, row, left}, min(left + tiling.run_length, pooled.width), fill,
                   [&](const Vec<Wide<T>, kWidth>& bin) {
                     const Vec<T, kWidth> values = narrow_each<T>(bin);
-                    if constexpr (kThroughShared) {
+                    if constexpr (kTransposes) {
 #pragma unroll
                       for (int i = 0; i < kWidth; ++i) to[i * area] = values.at[i];
                       ++to;
                     } else {
-                      stream_out(to, values);
+                      store_streaming(to, values);
                       to += pooled.stride_x;
                     }
                   });
     }
-    if constexpr (kThroughShared) {
-      const int lanes = lesser(pooled.channels - first_channel, tiling.channels) / kWidth;
+    if constexpr (kTransposes) {
+      const int lanes = min(pooled.channels - first_channel, tiling.channels) / kWidth;
       copy_tile_out<T, kWidth>(tile, tiling, lanes * area, pooled.at<T>(k, first_channel));
     }
   }
 }
 
-// Whether pool_packed can write `pooled`, given channels-last features.
-inline bool can_pool_packed(const Maps& pooled, const PoolerNeeds& needs) {
-  const int tile_bytes = pooled.stride_c == 1 ? 0 : tuning::kPackedTileBytes;
-  return pooled.channels >= tuning::kPackedFromChannels &&
-         pooled.area() >= tuning::kPackedFromBins &&
-         tile_bytes + needs.table_bytes <= kMostSharedBytes &&
+// Whether pool_nhwc can write `pooled`, given NHWC features.
+inline bool can_pool_nhwc(const View4d& pooled, const PoolerLimits& limits) {
+  const int tile_bytes = pooled.stride_c == 1 ? 0 : tuning::kNhwcTileBytes;
+  return pooled.channels >= tuning::kNhwcMinChannels && pooled.area() >= tuning::kNhwcMinBins &&
+         tile_bytes + limits.table_bytes <= kMaxSharedBytes &&
          (pooled.stride_c == 1 || (pooled.area() | 1) * 16 <= tile_bytes);
 }
 
 template <typename T, int kWidth, typename Pooler>
-void launch_packed(const RoiProblem& problem, const Pyramid& features, const Pooler& pooler,
-                   const PoolerNeeds& needs, Context& context) {
-  const Maps& pooled = problem.pooled;
+void launch_nhwc(const RoiProblem& problem, const Pyramid& features, const Pooler& pooler,
+                 const PoolerLimits& limits, Context& context) {
+  const View4d& pooled = problem.pooled;
   const Tiling tiling = plan_tiles<T>(pooled, kWidth);
-  const auto kernel = tiling.pitch > 0 ? packed_kernel<T, kWidth, true, Pooler>
-                                       : packed_kernel<T, kWidth, false, Pooler>;
+  const auto kernel = tiling.pitch > 0 ? nhwc_kernel<T, kWidth, true, Pooler>
+                                       : nhwc_kernel<T, kWidth, false, Pooler>;
   // Blocks start in order of x, so all ROIs pass over the same channels while those are in L2.
-  const int for_grid = ceil_div(tiling.count, ceil_div(tuning::kPackedBlocks, pooled.count));
+  const int for_grid = ceil_div(tiling.count, ceil_div(tuning::kNhwcTargetBlocks, pooled.count));
   const int tiles_each =
-      greater(lesser(for_grid, tuning::kPackedTilesPerBlock), ceil_div(tiling.count, UINT16_MAX));
+      max(min(for_grid, tuning::kNhwcMaxTilesPerBlock), ceil_div(tiling.count, UINT16_MAX));
   for_each_batch(problem.rois, [&](const RoiBatch& batch) {
     launch(kernel, context,
            {batch.indices.size(), ceil_div(tiling.count, tiles_each), tiling.threads,
-            tiling.shared_bytes + static_cast<int>(needs.table_bytes)},
+            tiling.shared_bytes + static_cast<int>(limits.table_bytes)},
            batch, features, pooler, tiling, pooled);
   });
 }
 
 template <typename T, typename Pooler>
-void pool_packed(const RoiProblem& problem, const Pyramid& features, const Pooler& pooler,
-                 const PoolerNeeds& needs, Context& context) {
+void pool_nhwc(const RoiProblem& problem, const Pyramid& features, const Pooler& pooler,
+               const PoolerLimits& limits, Context& context) {
   constexpr int kWidth = 16 / sizeof(T);
   bool vectors = true;
   for (int level = 0; level < features.levels; ++level) {
-    vectors &= is_packed<T>(features.maps[level], kWidth) && fits_32_bits(features.maps[level]);
+    vectors &=
+        is_vectorizable<T>(features.maps[level], kWidth) && fits_32_bits(features.maps[level]);
   }
-  if (vectors) return launch_packed<T, kWidth>(problem, features, pooler, needs, context);
-  launch_packed<T, 1>(problem, features, pooler, needs, context);
+  if (vectors) return launch_nhwc<T, kWidth>(problem, features, pooler, limits, context);
+  launch_nhwc<T, 1>(problem, features, pooler, limits, context);
 }
 
 }  // namespace detection_ops::cuda

@@ -1,4 +1,4 @@
-// How forward_packed.cuh divides one ROI's output among a block's threads.
+// How nhwc.cuh divides one ROI's output among a block's threads.
 #pragma once
 
 #include "cuda/common/division.cuh"
@@ -19,51 +19,51 @@ struct Tiling {
   int count;  // tiles in one ROI
   int pitch;  // vectors of shared memory for each lane, or 0 if results go straight out
   int shared_bytes;
-  Divisor by_run_tiles;  // the tiles that cover the runs of one ROI
-  Divisor by_runs;
-  Divisor by_runs_in_row;
-  Divisor by_area;
+  FastDivmod by_run_tiles;  // the tiles that cover the runs of one ROI
+  FastDivmod by_runs;
+  FastDivmod by_runs_in_row;
+  FastDivmod by_area;
 };
 
 // A vector is `width` channels of T. NCHW output goes through shared memory, which must hold all
 // the bins of at least one vector.
 template <typename T>
-Tiling plan_tiles(const Maps& pooled, int width) {
+Tiling plan_tiles(const View4d& pooled, int width) {
   const auto area = static_cast<int>(pooled.area());
   const int vectors = pooled.channels / width;
   const int vector_bytes = width * int{sizeof(T)};
-  const bool through_shared = pooled.stride_c != 1;
+  const bool transposes = pooled.stride_c != 1;
   Tiling tiling = {};
-  // An odd pitch spreads the lanes over the banks.
-  tiling.pitch = through_shared ? area | 1 : 0;
+  // An odd pitch avoids bank conflicts.
+  tiling.pitch = transposes ? area | 1 : 0;
   const auto shared_bytes = [&](int lane_bits) {
     return (tiling.pitch * vector_bytes) << lane_bits;
   };
-  while ((1 << tiling.lane_bits) < lesser(vectors, kWarpSize) &&
-         shared_bytes(tiling.lane_bits + 1) <= tuning::kPackedTileBytes) {
+  while ((1 << tiling.lane_bits) < min(vectors, kWarpSize) &&
+         shared_bytes(tiling.lane_bits + 1) <= tuning::kNhwcTileBytes) {
     ++tiling.lane_bits;
   }
   tiling.shared_bytes = ceil_div(shared_bytes(tiling.lane_bits), 16) * 16;
 
   const auto longest_run = static_cast<int>(
-      clamped(pooled.elements() / width / tuning::kPackedItems, 2, tuning::kPackedRun));
+      clamp(pooled.elements() / width / tuning::kNhwcMinItems, 2, tuning::kNhwcMaxRun));
   const int runs_in_row = ceil_div(pooled.width, longest_run);
   tiling.run_length = ceil_div(pooled.width, runs_in_row);
   tiling.runs_in_roi = pooled.height * runs_in_row;
-  const int room = tuning::kPackedThreads >> tiling.lane_bits;
-  const int run_tiles = through_shared ? 1 : ceil_div(tiling.runs_in_roi, room);
+  const int room = tuning::kNhwcThreads >> tiling.lane_bits;
+  const int run_tiles = transposes ? 1 : ceil_div(tiling.runs_in_roi, room);
   tiling.runs = ceil_div(tiling.runs_in_roi, run_tiles);
-  const int most_groups = through_shared ? 1 : ceil_div(vectors, 1 << tiling.lane_bits);
-  tiling.groups = clamped(room / tiling.runs, 1, most_groups);
+  const int max_groups = transposes ? 1 : ceil_div(vectors, 1 << tiling.lane_bits);
+  tiling.groups = clamp(room / tiling.runs, 1, max_groups);
   tiling.channels = (tiling.groups << tiling.lane_bits) * width;
   tiling.count = run_tiles * ceil_div(pooled.channels, tiling.channels);
 
   const int warps = ceil_div((tiling.groups * tiling.runs) << tiling.lane_bits, kWarpSize);
-  tiling.threads = ceil_div(warps, ceil_div(warps * kWarpSize, tuning::kPackedThreads)) * kWarpSize;
-  tiling.by_run_tiles = Divisor(run_tiles);
-  tiling.by_runs = Divisor(tiling.runs);
-  tiling.by_runs_in_row = Divisor(runs_in_row);
-  tiling.by_area = Divisor(area);
+  tiling.threads = ceil_div(warps, ceil_div(warps * kWarpSize, tuning::kNhwcThreads)) * kWarpSize;
+  tiling.by_run_tiles = FastDivmod(run_tiles);
+  tiling.by_runs = FastDivmod(tiling.runs);
+  tiling.by_runs_in_row = FastDivmod(runs_in_row);
+  tiling.by_area = FastDivmod(area);
   return tiling;
 }
 

@@ -1,28 +1,28 @@
-// What the forward kernels ask of an op. A block first works out an ROI's bins, once, into a table.
-// A `Pooler` has, for all kernels:
+// The policy that the forward kernels take from an op. A block first works out an ROI's bins, once,
+// into a table in shared memory. A `Pooler` has, for all kernels:
 //
-//   needs(maps)                         the most that an ROI on these maps can need
+//   limits(maps)                        the most that an ROI on these maps can need
 //   prepare(table, line, roi, height, width)
 //                                       enters one line of bins. Rows come first, then columns.
 //
-// for forward_packed.cuh:
+// for nhwc.cuh:
 //
-//   kResidentBlocks                     caps the kernel's registers
-//   pool<width>(table, map, first, end, blank, emit)
+//   kMinBlocksPerSm                     the occupancy that caps the kernel's registers
+//   pool<width>(table, map, first, end, fill, emit)
 //                                       calls `emit(values)` for each bin of a row, from `first` up
-//                                       to column `end`. A bin with no pixels is `blank`.
+//                                       to column `end`. A bin with no pixels is `fill`.
 //
-// and for forward_planar.cuh and forward_small.cuh:
+// and for nchw.cuh and small_output.cuh:
 //
-//   Cell<width>                         a column of pixels, folded down one row of bins
+//   Partial<width>                      a column of pixels, reduced over one row of bins
 //   columns(roi, width)                 the columns that the ROI reads
 //   pixel_of(table, columns, slot)      where one of them is
-//   down<width, loads>(table, row, read)
-//                                       gives a cell, from `read(wanted, y)`
-//   across<width>(table, columns, bin, cell_at, blank)
-//                                       gives a bin, from `cell_at(slot)`
+//   vertical_pass<width, loads>(table, row, read)
+//                                       gives a partial, from `read(wanted, y)`
+//   horizontal_pass<width>(table, columns, bin, partial_at, fill)
+//                                       gives a bin, from `partial_at(slot)`
 //
-// All kernels fold down first and then across, so they give the same bits.
+// All kernels reduce vertically first and then horizontally, so they give the same bits.
 #pragma once
 
 #include "cuda/common/launch.cuh"
@@ -34,9 +34,9 @@ namespace detection_ops::cuda {
 
 // With more shared memory than this, a kernel would have to opt in on each device. The rest of the
 // 48 KiB is for its static variables.
-constexpr int kMostSharedBytes = 47 << 10;
+constexpr int kMaxSharedBytes = 47 << 10;
 
-struct PoolerNeeds {
+struct PoolerLimits {
   int64_t table_bytes;
   int columns;
 };
@@ -51,15 +51,15 @@ struct Columns {
 
 struct Bin {
   int roi;
-  int channel;  // for forward_planar.cuh, the number of a vector of channels
+  int channel;  // for nchw.cuh, the index of a vector of channels
   int row;
   int column;
 };
 
 // One of `threads` that fill the table of ROI `k` together. Meanwhile the last of them calls
-// `describe(roi, maps, width, blank)`, to leave in shared memory what else the block needs.
+// `describe(roi, maps, width, fill)`, to leave in shared memory what else the block needs.
 template <typename W, typename Pooler, typename Describe>
-__device__ __forceinline__ void help_prepare_roi(int thread, int threads, const RoiBatch& batch,
+__device__ __forceinline__ void prepare_roi_with(int thread, int threads, const RoiBatch& batch,
                                                  int k, const Pyramid& features,
                                                  const Pooler& pooler, char* table,
                                                  const Describe& describe) {
@@ -67,11 +67,11 @@ __device__ __forceinline__ void help_prepare_roi(int thread, int threads, const 
   const int lines = pooler.grid.height + pooler.grid.width;
   if (!describes && thread >= lines) return;
   const Roi roi = batch[k];
-  const Maps& maps = features.maps[roi.level];
+  const View4d& maps = features.maps[roi.level];
   // On a map of no pixels, every bin is empty.
   const bool valid = roi.status == RoiStatus::kValid;
   const int width = valid ? maps.width : 0;
-  if (describes) describe(roi, maps, width, valid ? 0 : filler_for<W>(roi.status));
+  if (describes) describe(roi, maps, width, valid ? 0 : fill_value_for<W>(roi.status));
   for (int line = thread; line < lines; line += threads) {
     pooler.prepare(table, line, roi, valid ? maps.height : 0, width);
   }
@@ -82,7 +82,7 @@ template <typename W, typename Pooler, typename Describe>
 __device__ __forceinline__ void prepare_roi(const RoiBatch& batch, int k, const Pyramid& features,
                                             const Pooler& pooler, char* table,
                                             const Describe& describe) {
-  help_prepare_roi<W>(threadIdx.x, blockDim.x, batch, k, features, pooler, table, describe);
+  prepare_roi_with<W>(threadIdx.x, blockDim.x, batch, k, features, pooler, table, describe);
   __syncthreads();
 }
 

@@ -10,7 +10,7 @@ class Rows {
  public:
   using W = Wide<T>;
 
-  __device__ __forceinline__ Rows(const Packed<T, kWidth>& map, const Tap<W>* taps) {
+  __device__ __forceinline__ Rows(const NhwcReader<T, kWidth>& map, const Tap<W>* taps) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const Tap<W> tap = taps[i];
@@ -22,7 +22,7 @@ class Rows {
   // Adds a bin's `count` columns to `sum`, several at a time to keep more loads in flight.
   __device__ __forceinline__ void operator()(const Tap<W>* columns, int count,
                                              Vec<W, kWidth>& sum) {
-    if (kCount == 2 && count == 2) return add_kept(columns, sum);
+    if (kCount == 2 && count == 2) return add_cached(columns, sum);
     if (kCount < 4 && count == 3) return add<3>(columns, sum);
 #pragma unroll 1
     for (; count >= 2; count -= 2, columns += 2) add<2>(columns, sum);
@@ -31,8 +31,8 @@ class Rows {
 
  private:
   template <int kColumns>
-  __device__ __forceinline__ void fold(const Tap<W> (&columns)[kColumns],
-                                       Vec<W, kWidth> (&folded)[kColumns]) const {
+  __device__ __forceinline__ void reduce_rows(const Tap<W> (&columns)[kColumns],
+                                              Vec<W, kWidth> (&reduced)[kColumns]) const {
     Vec<T, kWidth> values[kColumns][kCount];
 #pragma unroll
     for (int x = 0; x < kColumns; ++x) {
@@ -41,9 +41,9 @@ class Rows {
     }
 #pragma unroll
     for (int x = 0; x < kColumns; ++x) {
-      folded[x] = {};
+      reduced[x] = {};
 #pragma unroll
-      for (int y = 0; y < kCount; ++y) add_scaled(folded[x], weights_[y], values[x][y]);
+      for (int y = 0; y < kCount; ++y) axpy(reduced[x], weights_[y], values[x][y]);
     }
   }
 
@@ -52,27 +52,27 @@ class Rows {
     Tap<W> columns[kColumns];
 #pragma unroll
     for (int x = 0; x < kColumns; ++x) columns[x] = taps[x];
-    Vec<W, kWidth> folded[kColumns];
-    fold(columns, folded);
+    Vec<W, kWidth> reduced[kColumns];
+    reduce_rows(columns, reduced);
 #pragma unroll
-    for (int x = 0; x < kColumns; ++x) add_scaled(sum, columns[x].weight, folded[x]);
+    for (int x = 0; x < kColumns; ++x) axpy(sum, columns[x].weight, reduced[x]);
   }
 
   // Where bins are smaller than pixels, most have the same two columns as the bin before.
-  __device__ __forceinline__ void add_kept(const Tap<W>* taps, Vec<W, kWidth>& sum) {
+  __device__ __forceinline__ void add_cached(const Tap<W>* taps, Vec<W, kWidth>& sum) {
     const Tap<W> columns[2] = {taps[0], taps[1]};
-    if (columns[0].pixel != kept_pixels_[0] || columns[1].pixel != kept_pixels_[1]) {
-      fold(columns, kept_);
-      kept_pixels_[0] = columns[0].pixel;
-      kept_pixels_[1] = columns[1].pixel;
+    if (columns[0].pixel != cached_pixels_[0] || columns[1].pixel != cached_pixels_[1]) {
+      reduce_rows(columns, cached_);
+      cached_pixels_[0] = columns[0].pixel;
+      cached_pixels_[1] = columns[1].pixel;
     }
 #pragma unroll
-    for (int x = 0; x < 2; ++x) add_scaled(sum, columns[x].weight, kept_[x]);
+    for (int x = 0; x < 2; ++x) axpy(sum, columns[x].weight, cached_[x]);
   }
 
-  int kept_pixels_[2] = {-1, -1};
-  Vec<W, kWidth> kept_[2] = {};
-  Packed<T, kWidth> rows_[kCount];
+  int cached_pixels_[2] = {-1, -1};
+  Vec<W, kWidth> cached_[2] = {};
+  NhwcReader<T, kWidth> rows_[kCount];
   W weights_[kCount];
 };
 
@@ -80,11 +80,11 @@ class Rows {
 // rows'. Both take the same room, and places count in that unit. An ROI with more columns than taps
 // skips some, so there its taps are the list of columns.
 template <typename W>
-struct Aligner {
+struct AlignPooler {
   template <int kWidth>
-  using Cell = Vec<W, kWidth>;
+  using Partial = Vec<W, kWidth>;
 
-  static constexpr int kResidentBlocks = tuning::kAlignResidentBlocks;
+  static constexpr int kMinBlocksPerSm = tuning::kAlignMinBlocksPerSm;
 
   struct alignas(Tap<W>) TapRun {
     uint32_t first;
@@ -93,18 +93,18 @@ struct Aligner {
 
   AlignGrid grid;
 
-  PoolerNeeds needs(const Maps& maps) const {
-    const int64_t places = runs() + grid.most_taps(maps);
+  PoolerLimits limits(const View4d& maps) const {
+    const int64_t places = runs() + grid.max_taps(maps);
     if (places > UINT32_MAX) {
       throw std::length_error(
           "roi_align: a map's height and width must add up to under 2^32 - 2^18");
     }
     return {places * int64_t{sizeof(Tap<W>)},
-            static_cast<int>(lesser(column_taps(maps.width), maps.width))};
+            static_cast<int>(min(column_taps(maps.width), maps.width))};
   }
 
   __device__ __forceinline__ Columns columns(const Roi& roi, int width) const {
-    return columns_in(grid.columns(roi, width).reach(), width);
+    return columns_in(grid.columns(roi, width).footprint(), width);
   }
 
   __device__ __forceinline__ void prepare(char* table, int line, const Roi& roi, int height,
@@ -113,7 +113,7 @@ struct Aligner {
     const bool vertical = line < grid.height;
     const int bin = vertical ? line : line - grid.height;
     const AlignAxis axis = grid.axis(vertical, roi, vertical ? height : width);
-    if (!vertical && columns_in(axis.reach(), width).first == Columns::kListed) {
+    if (!vertical && columns_in(axis.footprint(), width).first == Columns::kListed) {
       // The places that this bin leaves empty are read as columns too.
       const int places = 2 * grid.sampling_ratio;
       for (int place = 0; place < places; ++place) taps[runs() + bin * places + place] = {0, 0};
@@ -121,7 +121,7 @@ struct Aligner {
     const int64_t base = runs() + (vertical ? column_taps(width) : 0);
     TapRun run = {0, 0};
     axis.for_each_tap<W>(bin, [&](int pixel, W weight) {
-      if (run.count == 0) run.first = static_cast<uint32_t>(base + axis.place_of(bin, pixel));
+      if (run.count == 0) run.first = static_cast<uint32_t>(base + axis.offset_of(bin, pixel));
       taps[run.first + run.count++] = {pixel, weight};
     });
     reinterpret_cast<TapRun*>(table)[line] = run;
@@ -129,13 +129,13 @@ struct Aligner {
 
   // Most rows of bins have two to four taps, which then stay in registers for the whole run.
   template <int kWidth, typename T, typename Emit>
-  __device__ __forceinline__ void pool(const char* table, const Packed<T, kWidth>& map,
-                                       const Bin& first, int end, W blank, const Emit& emit) const {
+  __device__ __forceinline__ void pool(const char* table, const NhwcReader<T, kWidth>& map,
+                                       const Bin& first, int end, W fill, const Emit& emit) const {
     const auto walk = [&](auto add_columns) {
 #pragma unroll 1
       for (int column = first.column; column < end; ++column) {
         const TapRun run = runs_in(table)[grid.height + column];
-        Vec<W, kWidth> sum = filled<kWidth>(blank);
+        Vec<W, kWidth> sum = splat<kWidth>(fill);
         add_columns(taps_in(table) + run.first, run.count, sum);
         emit(sum);
       }
@@ -150,7 +150,7 @@ struct Aligner {
       for (int i = 0; i < count; ++i) {
         const Tap<W> x = columns[i];
         const auto read = [&](bool wanted, int y) { return map.read_if(wanted, y, x.pixel); };
-        add_scaled(sum, x.weight, down<kWidth>(table, first.row, read));
+        axpy(sum, x.weight, vertical_pass<kWidth>(table, first.row, read));
       }
     });
   }
@@ -161,10 +161,11 @@ struct Aligner {
   }
 
   template <int kWidth, int kLoads = tuning::kForwardLoads<kWidth>, typename Read>
-  __device__ __forceinline__ Cell<kWidth> down(const char* table, int row, const Read& read) const {
+  __device__ __forceinline__ Partial<kWidth> vertical_pass(const char* table, int row,
+                                                           const Read& read) const {
     const TapRun run = runs_in(table)[row];
     const Tap<W>* taps = taps_in(table) + run.first;
-    Cell<kWidth> sum = {};
+    Partial<kWidth> sum = {};
 #pragma unroll 1
     for (int left = run.count; left > 0; left -= kLoads, taps += kLoads) {
       W weights[kLoads];
@@ -176,36 +177,37 @@ struct Aligner {
         values[i] = read(i < left, tap.pixel);
       }
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) add_scaled(sum, weights[i], values[i]);
+      for (int i = 0; i < kLoads; ++i) axpy(sum, weights[i], values[i]);
     }
     return sum;
   }
 
   template <int kWidth, typename CellAt>
-  __device__ __forceinline__ Vec<W, kWidth> across(const char* table, Columns columns,
-                                                   const Bin& bin, const CellAt& cell_at,
-                                                   W blank) const {
+  __device__ __forceinline__ Vec<W, kWidth> horizontal_pass(const char* table, Columns columns,
+                                                            const Bin& bin,
+                                                            const CellAt& partial_at,
+                                                            W fill) const {
     const TapRun run = runs_in(table)[grid.height + bin.column];
-    Vec<W, kWidth> sum = filled<kWidth>(blank);
+    Vec<W, kWidth> sum = splat<kWidth>(fill);
 #pragma unroll 1
     for (uint32_t place = run.first; place < run.first + run.count; ++place) {
       const Tap<W> tap = taps_in(table)[place];
       const int slot =
           columns.first == Columns::kListed ? place - runs() : tap.pixel - columns.first;
-      add_scaled(sum, tap.weight, cell_at(slot));
+      axpy(sum, tap.weight, partial_at(slot));
     }
     return sum;
   }
 
  private:
   OPS_INLINE int64_t column_taps(int width) const {
-    return AlignAxis::most_taps(grid.width, grid.sampling_ratio, width);
+    return AlignAxis::max_taps(grid.width, grid.sampling_ratio, width);
   }
 
-  __device__ __forceinline__ Columns columns_in(Span reach, int width) const {
+  __device__ __forceinline__ Columns columns_in(Span footprint, int width) const {
     const int64_t taps = column_taps(width);
-    return taps < reach.size() ? Columns{Columns::kListed, static_cast<int>(taps)}
-                               : Columns{reach.begin, reach.size()};
+    return taps < footprint.size() ? Columns{Columns::kListed, static_cast<int>(taps)}
+                                   : Columns{footprint.begin, footprint.size()};
   }
 
   OPS_INLINE int runs() const { return grid.height + grid.width; }
@@ -224,7 +226,8 @@ struct Aligner {
 void solve(const RoiAlignForward& problem, Context& context) {
   visit_floating(problem.dtype, [&](auto value) {
     using T = decltype(value);
-    run_forward<T>(problem, Aligner<Wide<T>>{problem.grid}, tuning::kAlignCrowdedPixels, context);
+    run_forward<T>(problem, AlignPooler<Wide<T>>{problem.grid},
+                   tuning::kAlignTransposeMaxPixelsPerRoi, context);
   });
 }
 

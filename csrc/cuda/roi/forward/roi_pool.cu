@@ -7,26 +7,26 @@ namespace {
 // The table is the pixels of each row of bins, then of each column.
 template <typename W>
 struct MaxPooler {
-  // Rows settle ties between columns, which shows in the values too: -0.0 ties with 0.0.
+  // Rows break ties between columns, which shows in the values too: -0.0 ties with 0.0.
   template <int kWidth>
-  struct Cell {
+  struct Partial {
     Vec<W, kWidth> best;
     Vec<int, kWidth> rows;
   };
 
-  static constexpr int kResidentBlocks = tuning::kPoolResidentBlocks;
+  static constexpr int kMinBlocksPerSm = tuning::kPoolMinBlocksPerSm;
 
   PoolGrid grid;
   int map_width;
-  Maps argmax;
+  View4d argmax;
 
-  PoolerNeeds needs(const Maps& maps) const {
+  PoolerLimits limits(const View4d& maps) const {
     return {(grid.height + grid.width) * int64_t{sizeof(Span)}, maps.width};
   }
 
   __device__ __forceinline__ Columns columns(const Roi& roi, int width) const {
-    const Span reach = grid.columns(roi, width).reach();
-    return {reach.begin, reach.size()};
+    const Span footprint = grid.columns(roi, width).footprint();
+    return {footprint.begin, footprint.size()};
   }
 
   __device__ __forceinline__ void prepare(char* table, int line, const Roi& roi, int height,
@@ -37,8 +37,8 @@ struct MaxPooler {
   }
 
   template <int kWidth, typename T, typename Emit>
-  __device__ __forceinline__ void pool(const char* table, const Packed<T, kWidth>& map,
-                                       const Bin& first, int end, W blank, const Emit& emit) const {
+  __device__ __forceinline__ void pool(const char* table, const NhwcReader<T, kWidth>& map,
+                                       const Bin& first, int end, W fill, const Emit& emit) const {
     const auto* spans = reinterpret_cast<const Span*>(table);
     const Span rows = spans[first.row];
     // Without the argmax, the compiler drops the work on `where`.
@@ -47,8 +47,8 @@ struct MaxPooler {
       for (int column = first.column; column < end; ++column) {
         const Span columns = spans[grid.height + column];
         const bool empty = rows.empty() || columns.empty();
-        auto best = filled<kWidth>(empty ? blank : static_cast<W>(-HUGE_VAL));
-        auto where = filled<kWidth>(empty ? kNoPixel : rows.begin * map_width + columns.begin);
+        auto best = splat<kWidth>(empty ? fill : static_cast<W>(-HUGE_VAL));
+        auto where = splat<kWidth>(empty ? kNoPixel : rows.begin * map_width + columns.begin);
         scan(map, rows, columns, best, where);
         keep(column, where);
         emit(best);
@@ -65,9 +65,10 @@ struct MaxPooler {
   }
 
   template <int kWidth, int kLoads = tuning::kForwardLoads<kWidth>, typename Read>
-  __device__ __forceinline__ Cell<kWidth> down(const char* table, int row, const Read& read) const {
+  __device__ __forceinline__ Partial<kWidth> vertical_pass(const char* table, int row,
+                                                           const Read& read) const {
     const Span rows = reinterpret_cast<const Span*>(table)[row];
-    Cell<kWidth> cell = {filled<kWidth>(static_cast<W>(-HUGE_VAL)), filled<kWidth>(rows.begin)};
+    Partial<kWidth> partial = {splat<kWidth>(static_cast<W>(-HUGE_VAL)), splat<kWidth>(rows.begin)};
 #pragma unroll 1
     for (int y = rows.begin; y < rows.end; y += kLoads) {
       decltype(read(true, 0)) values[kLoads];
@@ -78,45 +79,46 @@ struct MaxPooler {
 #pragma unroll
         for (int c = 0; c < kWidth; ++c) {
           const W value = widen(values[i].at[c]);
-          const bool wins = (y + i < rows.end) & replaces_maximum(value, cell.best.at[c]);
-          cell.best.at[c] = wins ? value : cell.best.at[c];
-          cell.rows.at[c] = wins ? y + i : cell.rows.at[c];
+          const bool wins = (y + i < rows.end) & replaces_maximum(value, partial.best.at[c]);
+          partial.best.at[c] = wins ? value : partial.best.at[c];
+          partial.rows.at[c] = wins ? y + i : partial.rows.at[c];
         }
       }
     }
-    return cell;
+    return partial;
   }
 
   template <int kWidth, typename CellAt>
-  __device__ __forceinline__ Vec<W, kWidth> across(const char* table, Columns columns,
-                                                   const Bin& bin, const CellAt& cell_at,
-                                                   W blank) const {
+  __device__ __forceinline__ Vec<W, kWidth> horizontal_pass(const char* table, Columns columns,
+                                                            const Bin& bin,
+                                                            const CellAt& partial_at,
+                                                            W fill) const {
     const auto* spans = reinterpret_cast<const Span*>(table);
     const Span xs = spans[grid.height + bin.column];
-    Vec<W, kWidth> best = filled<kWidth>(blank);
-    Vec<int32_t, kWidth> where = filled<kWidth>(kNoPixel);
+    Vec<W, kWidth> best = splat<kWidth>(fill);
+    Vec<int32_t, kWidth> where = splat<kWidth>(kNoPixel);
     if (!spans[bin.row].empty() && !xs.empty()) {
-      const Cell<kWidth> first = cell_at(xs.begin - columns.first);
+      const Partial<kWidth> first = partial_at(xs.begin - columns.first);
       best = first.best;
 #pragma unroll
       for (int c = 0; c < kWidth; ++c) where.at[c] = first.rows.at[c] * map_width + xs.begin;
 #pragma unroll 1
       for (int x = xs.begin + 1; x < xs.end; ++x) {
-        const Cell<kWidth> cell = cell_at(x - columns.first);
+        const Partial<kWidth> partial = partial_at(x - columns.first);
 #pragma unroll
         for (int c = 0; c < kWidth; ++c) {
           // The rule is for pixels taken in row-major order, in which either may come first.
-          const int32_t pixel = cell.rows.at[c] * map_width + x;
+          const int32_t pixel = partial.rows.at[c] * map_width + x;
           const bool later = pixel > where.at[c];
-          const bool wins = (later & replaces_maximum(cell.best.at[c], best.at[c])) |
-                            (!later & !replaces_maximum(best.at[c], cell.best.at[c]));
-          best.at[c] = wins ? cell.best.at[c] : best.at[c];
+          const bool wins = (later & replaces_maximum(partial.best.at[c], best.at[c])) |
+                            (!later & !replaces_maximum(best.at[c], partial.best.at[c]));
+          best.at[c] = wins ? partial.best.at[c] : best.at[c];
           where.at[c] = wins ? pixel : where.at[c];
         }
       }
     }
     if (argmax.data) {
-      const Planes<int32_t, kWidth> winners(argmax, bin.roi);
+      const StridedAccessor<int32_t, kWidth> winners(argmax, bin.roi);
       winners.write(winners.offset(bin.channel, bin.row, bin.column), where);
     }
     return best;
@@ -126,7 +128,7 @@ struct MaxPooler {
   // Takes the bin's pixels in row-major order, four columns at a time. The last four may overlap
   // those before, as a pixel seen again changes nothing.
   template <int kWidth, typename T>
-  __device__ __forceinline__ void scan(const Packed<T, kWidth>& map, Span rows, Span columns,
+  __device__ __forceinline__ void scan(const NhwcReader<T, kWidth>& map, Span rows, Span columns,
                                        Vec<W, kWidth>& best, Vec<int32_t, kWidth>& where) const {
     if (columns.size() == 1) return scan_down<1>(map, rows, columns.begin, best, where);
     if (columns.size() == 2) return scan_down<2>(map, rows, columns.begin, best, where);
@@ -135,13 +137,13 @@ struct MaxPooler {
     for (int y = rows.begin; y < rows.end; ++y) {
 #pragma unroll 1
       for (int x = columns.begin; x < columns.end; x += 4) {
-        take<4>(map, y, lesser(x, columns.end - 4), best, where);
+        take<4>(map, y, min(x, columns.end - 4), best, where);
       }
     }
   }
 
   template <int kColumns, int kWidth, typename T>
-  __device__ __forceinline__ void scan_down(const Packed<T, kWidth>& map, Span rows, int x,
+  __device__ __forceinline__ void scan_down(const NhwcReader<T, kWidth>& map, Span rows, int x,
                                             Vec<W, kWidth>& best,
                                             Vec<int32_t, kWidth>& where) const {
 #pragma unroll 1
@@ -149,7 +151,7 @@ struct MaxPooler {
   }
 
   template <int kColumns, int kWidth, typename T>
-  __device__ __forceinline__ void take(const Packed<T, kWidth>& map, int y, int x,
+  __device__ __forceinline__ void take(const NhwcReader<T, kWidth>& map, int y, int x,
                                        Vec<W, kWidth>& best, Vec<int32_t, kWidth>& where) const {
     Vec<T, kWidth> values[kColumns];
 #pragma unroll
@@ -174,7 +176,7 @@ void solve(const RoiPoolForward& problem, Context& context) {
   visit_floating(problem.dtype, [&](auto value) {
     using T = decltype(value);
     run_forward<T>(problem, MaxPooler<Wide<T>>{problem.grid, width, problem.argmax},
-                   tuning::kPoolCrowdedPixels, context);
+                   tuning::kPoolTransposeMaxPixelsPerRoi, context);
   });
 }
 
