@@ -1,0 +1,1 @@
+"""The benchmark, on tiny workloads. Nothing here depends on how fast anything is."""
