@@ -9,7 +9,7 @@ import torchvision
 from torch import Tensor
 
 from benchmarks import loops, reference
-from benchmarks.checks import WrongResultError, allowance, compare_values
+from benchmarks.harness.checks import WrongResultError, allowance, compare_values
 from benchmarks.workloads import HeadInputs, IouInputs, SuppressionInputs
 from detection_ops import Detections
 

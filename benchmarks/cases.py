@@ -12,14 +12,15 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from benchmarks import implementations, loops, models, peers, reference
+from benchmarks import loops, models, reference
 from benchmarks.box_checks import HeadCheck, IouCheck, SoftSuppressionCheck, SuppressionCheck
-from benchmarks.checks import PasteCheck, PoolingCheck
-from benchmarks.config import Variant
-from benchmarks.implementations import LIBRARIES
-from benchmarks.measure import Call
+from benchmarks.harness import implementations, peers
+from benchmarks.harness.checks import PasteCheck, PoolingCheck
+from benchmarks.harness.config import Variant
+from benchmarks.harness.implementations import LIBRARIES
+from benchmarks.harness.measure import Call
+from benchmarks.harness.results import BASELINE, OURS
 from benchmarks.model_checks import DetectionsCheck, LossesCheck
-from benchmarks.results import BASELINE, OURS
 from benchmarks.workloads import (
     HeadInputs,
     Inputs,

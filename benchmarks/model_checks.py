@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from benchmarks.checks import WrongResultError
+from benchmarks.harness.checks import WrongResultError
 from benchmarks.workloads import ModelInputs
 
 _TOLERANCE = 0.05  # of a loss, a score, or the sum of a mask or of keypoints

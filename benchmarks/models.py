@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import detection
 
-from benchmarks.implementations import LIBRARIES
-from benchmarks.results import BASELINE, OURS
+from benchmarks.harness.implementations import LIBRARIES
+from benchmarks.harness.results import BASELINE, OURS
 from benchmarks.workloads import ModelInputs
 
 

@@ -15,7 +15,7 @@ import torchvision
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks import implementations
+from benchmarks.harness import implementations
 from benchmarks.workloads import PoolingInputs, SuppressionInputs
 
 _STRIP = 512  # boxes checked at a time

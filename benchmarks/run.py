@@ -12,6 +12,6 @@ if __name__ == "__main__":
     # Last on the path, so that an installed detection_ops wins over an unbuilt checkout.
     sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-    from benchmarks.cli import main
+    from benchmarks.harness.cli import main
 
     sys.exit(main())

@@ -20,7 +20,8 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks import cli, config, models, runner, workloads
+from benchmarks import models, workloads
+from benchmarks.harness import cli, config, runner
 
 REPEATS = 7
 _OUTSIDE = "(outside the model)"  # in training, the backward pass and the optimiser

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from benchmarks.config import (
+from benchmarks.harness.config import (
     Boxes,
     Classes,
     Features,

@@ -10,7 +10,7 @@ pytest.importorskip("yaml")
 
 import yaml
 
-from benchmarks import cli, config, measure, results
+from benchmarks.harness import cli, config, measure, results
 
 RELEASES = sorted((Path(__file__).parents[1] / "released").glob("*/benchmark.json"))
 

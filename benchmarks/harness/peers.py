@@ -7,8 +7,8 @@ from typing import Protocol
 
 from torch import Tensor
 
-from benchmarks import onnx_peer, openvino_peer
-from benchmarks.results import ONNX_RUNTIME, OPENVINO
+from benchmarks.harness import onnx_peer, openvino_peer
+from benchmarks.harness.results import ONNX_RUNTIME, OPENVINO
 from benchmarks.workloads import PoolingInputs, SuppressionInputs
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 import detection_ops
-from benchmarks.results import BASELINE, OURS
+from benchmarks.harness.results import BASELINE, OURS
 from benchmarks.workloads import PasteInputs, PoolingInputs, SuppressionInputs
 
 # The two share their API, so the same code calls both.

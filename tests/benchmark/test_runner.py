@@ -15,16 +15,8 @@ import detection_ops
 pytest.importorskip("torchvision")
 pytest.importorskip("yaml")
 
-from benchmarks import (
-    cli,
-    config,
-    implementations,
-    measure,
-    peers,
-    reference,
-    stages,
-    workloads,
-)
+from benchmarks import reference, stages, workloads
+from benchmarks.harness import cli, config, implementations, measure, peers
 
 TINY = """\
 pooling:
@@ -185,7 +177,7 @@ def test_openvino_is_imported_without_its_telemetry(tmp_path):
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
     script = (
         f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
-        "from benchmarks import openvino_peer; openvino_peer.version()"
+        "from benchmarks.harness import openvino_peer; openvino_peer.version()"
     )
     subprocess.run([sys.executable, "-c", script], cwd=cli.CONFIGS.parent, check=True)
 

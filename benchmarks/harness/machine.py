@@ -12,8 +12,8 @@ import torch
 import torchvision
 
 import detection_ops
-from benchmarks import measure, peers
-from benchmarks.results import BASELINE, OURS, Hardware
+from benchmarks.harness import measure, peers
+from benchmarks.harness.results import BASELINE, OURS, Hardware
 
 
 def hardware(device: str) -> Hardware:

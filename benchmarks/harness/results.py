@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from benchmarks.schema import InputError, SchemaError, parse
+from benchmarks.harness.schema import InputError, SchemaError, parse
 
 Device = Literal["cpu", "cuda"]
 

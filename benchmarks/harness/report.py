@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from benchmarks.results import BASELINE, OURS, PEER_TITLES, RowResult, Run
+from benchmarks.harness.results import BASELINE, OURS, PEER_TITLES, RowResult, Run
 
 T = TypeVar("T")
 

@@ -15,11 +15,11 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import report, results
-from benchmarks.results import OURS, Run, Settings
-from benchmarks.schema import InputError
+from benchmarks.harness import report, results
+from benchmarks.harness.results import OURS, Run, Settings
+from benchmarks.harness.schema import InputError
 
-CONFIGS = Path(__file__).resolve().parents[1] / "configs"
+CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 _CHART_SUFFIXES = (".png", ".svg", ".pdf")
 
 # Long enough for several calls of a typical row.
@@ -113,7 +113,7 @@ def _require(module: str, package: str | None = None) -> None:
 
 def _measure(args: argparse.Namespace) -> Run:
     _require("yaml", "pyyaml")
-    from benchmarks import config
+    from benchmarks.harness import config
 
     rows = config.load_rows(args.configs or sorted(CONFIGS.glob("*.yaml")))
     rows = [row for row in rows if args.filter.search(row.name)]
@@ -121,7 +121,7 @@ def _measure(args: argparse.Namespace) -> Run:
         raise InputError(f"no row matches '{args.filter.pattern}'")
 
     _require("torchvision")
-    from benchmarks import runner
+    from benchmarks.harness import runner
 
     device = runner.choose_device(args.device)
     rows = [row for row in rows if args.all or row.runs_on(device)]
@@ -141,7 +141,7 @@ def _load(path: Path, pattern: re.Pattern[str]) -> Run:
 
 
 def _draw(runs: Sequence[Run], path: Path) -> None:
-    from benchmarks import chart
+    from benchmarks.harness import chart
 
     if any(row.speedup is not None for run in runs for row in run.rows):
         chart.draw(runs, path)

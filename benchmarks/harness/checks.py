@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
-from benchmarks import implementations, reference
+from benchmarks import reference
+from benchmarks.harness import implementations
 from benchmarks.workloads import PasteInputs, PoolingInputs
 
 _SAMPLED_CHANNELS = 16

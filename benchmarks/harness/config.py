@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, get_args
 
 import yaml
 
-from benchmarks.results import Device
-from benchmarks.schema import InputError, Rule, SchemaError, parse
+from benchmarks.harness.results import Device
+from benchmarks.harness.schema import InputError, Rule, SchemaError, parse
 
 Count = Annotated[int, Rule("a positive integer", lambda n: n > 0)]
 Positive = Annotated[float, Rule("a positive number", lambda x: x > 0)]

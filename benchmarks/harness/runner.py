@@ -12,11 +12,12 @@ from datetime import datetime, timezone
 import torch
 
 import detection_ops
-from benchmarks import machine, measure, peers, workloads
+from benchmarks import workloads
 from benchmarks.cases import Case, build_case
-from benchmarks.checks import WrongResultError
-from benchmarks.config import Row
-from benchmarks.results import (
+from benchmarks.harness import machine, measure, peers
+from benchmarks.harness.checks import WrongResultError
+from benchmarks.harness.config import Row
+from benchmarks.harness.results import (
     BASELINE,
     FILL,
     OURS,
@@ -27,7 +28,7 @@ from benchmarks.results import (
     Run,
     Settings,
 )
-from benchmarks.schema import InputError
+from benchmarks.harness.schema import InputError
 
 
 def choose_device(requested: Device | None) -> Device:

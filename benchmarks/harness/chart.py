@@ -11,8 +11,16 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from benchmarks.report import format_seconds, format_speedup
-from benchmarks.results import BASELINE, ONNX_RUNTIME, OPENVINO, OURS, PEER_TITLES, RowResult, Run
+from benchmarks.harness.report import format_seconds, format_speedup
+from benchmarks.harness.results import (
+    BASELINE,
+    ONNX_RUNTIME,
+    OPENVINO,
+    OURS,
+    PEER_TITLES,
+    RowResult,
+    Run,
+)
 
 _OPS = {
     "roi_align": ("ROIAlign", "#2f6fb7"),

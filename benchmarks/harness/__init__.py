@@ -1,0 +1,1 @@
+"""What every op family shares: options, configs, checking, timing and reports."""
