@@ -1,19 +1,104 @@
-"""Whole detectors: building one twice, and the step that is timed."""
+"""Whole detectors, after `accelerate` and as they come.
+
+In half precision scores tie, and one rounding can change what NMS keeps and what training then
+samples. So the checks show only that the same job is done. The tests compare exactly, in float64.
+"""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
 
 import torch
+from msgspec import field
 from torch import Tensor, nn
 from torchvision.models import detection
 
+from benchmarks.harness.checks import WrongResultError
 from benchmarks.harness.implementations import LIBRARIES
-from benchmarks.harness.results import BASELINE, OURS
-from benchmarks.workloads import ModelInputs
+from benchmarks.harness.proposals import Boxes, draw_proposals
+from benchmarks.harness.results import BASELINE, OURS, Device
+from benchmarks.harness.workload import Case, Count, ImageSize, SingleRow, Variant, check_size
+
+_KEYPOINTS = 17  # of a person, as Keypoint R-CNN has by default
+_TOLERANCE = 0.05  # of a loss, a score, or the sum of a mask or of keypoints
+_BOX_TOLERANCE = 2  # pixels, which is two of float16's steps past 1,024
+_WRONG_SHARE = 0.1
+
+Architecture = Literal[
+    "fasterrcnn_resnet50_fpn",
+    "fasterrcnn_resnet50_fpn_v2",
+    "fasterrcnn_mobilenet_v3_large_fpn",
+    "fasterrcnn_mobilenet_v3_large_320_fpn",
+    "maskrcnn_resnet50_fpn",
+    "maskrcnn_resnet50_fpn_v2",
+    "keypointrcnn_resnet50_fpn",
+    "retinanet_resnet50_fpn",
+    "retinanet_resnet50_fpn_v2",
+    "fcos_resnet50_fpn",
+    "ssd300_vgg16",
+    "ssdlite320_mobilenet_v3_large",
+]
+
+
+class Model(SingleRow):
+    """One of torchvision's detectors, with random weights."""
+
+    section = "model"
+    position = 6
+
+    architecture: Architecture
+    images: Count
+    image_size: ImageSize
+    mode: Literal["inference", "training"] = "inference"
+    autocast: dict[Device, Literal["float16", "bfloat16"]] = field(default_factory=dict)
+    candidates: Count = 1000  # in inference, the scores for each image that pass the cut
+    objects: Count = 8  # in training, for each image
+
+    def __post_init__(self) -> None:
+        check_size({"images": self.images, "image_size": self.image_size})
+
+    def generate(self, rng: torch.Generator, device: str) -> ModelInputs:
+        images = [
+            torch.rand(3, *self.image_size, generator=rng).to(device) for _ in range(self.images)
+        ]
+        targets = [_target(self, rng) for _ in images] if self.mode == "training" else []
+        moved = [{name: field.to(device) for name, field in target.items()} for target in targets]
+        return ModelInputs(self, images, moved)
+
+    def case(self, inputs: ModelInputs, variant: Variant, seed: int) -> Case:
+        builders = {
+            name: partial(step, model, inputs, seed) for name, model in build(inputs, seed).items()
+        }
+        expected = builders[BASELINE]()()
+        check = LossesCheck(expected) if inputs.targets else DetectionsCheck(expected, inputs)
+        return Case("model", len(inputs.images), None, check, builders)
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    spec: Model
+    images: list[Tensor]
+    targets: list[dict[str, Tensor]]  # none in inference
+
+
+def _target(spec: Model, rng: torch.Generator) -> dict[str, Tensor]:
+    """Objects of class 1, which every model has. Each one's mask fills its box."""
+    boxes = draw_proposals(Boxes(spec.objects, background=1), spec.image_size, rng).boxes
+    target = {"boxes": boxes, "labels": torch.ones(spec.objects, dtype=torch.int64)}
+    if spec.architecture.startswith("mask"):
+        target["masks"] = torch.zeros(spec.objects, *spec.image_size, dtype=torch.uint8)
+        for mask, (x1, y1, x2, y2) in zip(target["masks"], boxes.long().tolist(), strict=True):
+            mask[y1:y2, x1:x2] = 1
+    if spec.architecture.startswith("keypoint"):
+        shares = torch.rand(spec.objects, _KEYPOINTS, 2, generator=rng)
+        points = boxes[:, None, :2].lerp(boxes[:, None, 2:], shares)
+        target["keypoints"] = torch.nn.functional.pad(points, (0, 1), value=1)
+    return target
 
 
 def build(inputs: ModelInputs, seed: int) -> dict[str, nn.Module]:
@@ -84,3 +169,48 @@ def _scores(model: nn.Module, outputs: Any) -> Tensor:
         logits = outputs["cls_logits"] if isinstance(outputs, dict) else outputs[0]
         scores = logits.softmax(-1)[..., 1:]
     return scores
+
+
+class LossesCheck:
+    def __init__(self, expected: Sequence[Tensor]) -> None:
+        self._expected = torch.stack(list(expected))
+
+    def __call__(self, results: Sequence[Tensor], exact: bool) -> None:
+        losses = torch.stack(list(results))
+        if not torch.allclose(losses, self._expected, rtol=_TOLERANCE, atol=1e-3):
+            raise WrongResultError(
+                f"the losses are {losses.tolist()}, not {self._expected.tolist()}"
+            )
+
+
+class DetectionsCheck:
+    """Looks for each of the stock model's detections among those given."""
+
+    def __init__(self, expected: Sequence[Tensor], inputs: ModelInputs) -> None:
+        self._images = len(inputs.images)
+        self._expected = self._summaries(expected)
+
+    def __call__(self, results: Sequence[Tensor], exact: bool) -> None:
+        wrong = count = 0
+        for found, expected in zip(self._summaries(results), self._expected, strict=True):
+            gaps = (found[None] - expected[:, None]).abs()
+            allowed = _TOLERANCE * expected.abs()
+            allowed[:, :4], allowed[:, 4] = _BOX_TOLERANCE, 0
+            matched = int((gaps <= allowed[:, None]).all(-1).any(-1).sum())
+            wrong += max(len(found), len(expected)) - matched
+            count += len(expected)
+        if count == 0:
+            raise WrongResultError("the stock model detects nothing, so there is nothing to time")
+        if wrong > _WRONG_SHARE * count:
+            raise WrongResultError(f"{wrong:,} of {count:,} detections are not the stock model's")
+
+    def _summaries(self, results: Sequence[Tensor]) -> list[Tensor]:
+        """For each image, rows of a box, its label, and the sum of each other field."""
+        size = len(results) // self._images
+        summaries = []
+        for start in range(0, len(results), size):
+            boxes, *others = results[start : start + size]
+            others.sort(key=lambda field: field.is_floating_point())  # the labels come first
+            sums = [field[..., None].flatten(1).sum(1, dtype=torch.float32) for field in others]
+            summaries.append(torch.column_stack([boxes.float(), *sums]))
+        return summaries

@@ -1,8 +1,8 @@
 """Time detection_ops beside torchvision (and two more peers on CPU) on detector workloads.
 
-`cli` reads the options and `config` the workload files. For each row, `runner` has `workloads` draw
-the inputs, `cases` prepare the calls, `checks` judge their results and `measure` time them.
-`results` stores the figures, and `report` and `chart` show them.
+Each op family beside this file describes its config sections: their keys, inputs, calls and checks.
+In `harness`, `cli` reads the options and `config` the workload files. `runner` checks each row, and
+has `measure` time it. `results` stores the figures, and `report` and `chart` show them.
 """
 
 import sys

@@ -20,7 +20,7 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks import models, workloads
+from benchmarks import models
 from benchmarks.harness import cli, config, runner
 
 REPEATS = 7
@@ -107,10 +107,9 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     device = runner.choose_device(None)
     for row in config.load_rows([args.config]):
-        if not (isinstance(row.workload, config.Model) and args.filter.search(row.name)):
+        if not (isinstance(row.workload, models.Model) and args.filter.search(row.name)):
             continue
-        inputs = workloads.generate(row.workload, 0, device)
-        assert isinstance(inputs, workloads.ModelInputs)
+        inputs = row.inputs(device)
         pair = models.build(inputs, 0)
         columns = [profile(model, models.step(model, inputs, 0), device) for model in pair.values()]
         print(f"\n{row.name}: {' | '.join(pair)}")

@@ -22,16 +22,21 @@ from benchmarks.harness.results import (
     Run,
 )
 
-_OPS = {
-    "roi_align": ("ROIAlign", "#2f6fb7"),
-    "roi_pool": ("ROIPool", "#2a9d8f"),
-    "nms": ("NMS", "#e58a2d"),
-    "soft_nms": ("Soft-NMS", "#d9b23a"),
-    "multiclass_nms": ("Post-processing", "#c8553d"),
-    "box_iou": ("IoU", "#8560b0"),
-    "paste_masks": ("Pasting", "#c76b98"),
-    "model": ("Whole models", "#4b5563"),
-}
+# For the ops, in the order of their first rows.
+_COLOURS = (
+    "#2f6fb7",
+    "#2a9d8f",
+    "#e58a2d",
+    "#d9b23a",
+    "#c8553d",
+    "#8560b0",
+    "#c76b98",
+    "#4b5563",
+    "#7a9e3b",
+    "#5bb5d9",
+    "#8c6248",
+    "#a3a9b3",
+)
 _PEER_MARKERS = {ONNX_RUNTIME: "D", OPENVINO: "o"}
 _INK, _MUTED, _GRID = "#1f2328", "#656d76", "#e6e8eb"
 _TICKS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000)
@@ -50,6 +55,7 @@ def draw(runs: Sequence[Run], path: Path) -> None:
     width, height = _PANEL_WIDTH * len(runs), _HEADER_HEIGHT + body + _FOOTER_HEIGHT
     figure = Figure(figsize=(width, height))
 
+    colours = dict(zip(dict.fromkeys(row.op for row in rows), itertools.cycle(_COLOURS)))
     speedups = [row.speedup for row in rows if row.speedup is not None]
     # One scale for all panels, with room for the label beside the longest bar.
     low, high = min(1.0, 0.8 * min(speedups)), max(3.0, *speedups)
@@ -60,13 +66,13 @@ def draw(runs: Sequence[Run], path: Path) -> None:
         box = ((left + _LABEL_WIDTH) / width, _FOOTER_HEIGHT / height)
         axes = figure.add_axes((*box, plot_width / width, body / height))
         _draw_frame(axes, limits)
-        _draw_rows(axes, panel)
+        _draw_rows(axes, panel, colours)
         software = f"torch {run.versions.get('torch')}, torchvision {run.versions.get(BASELINE)}"
         _write(figure, (left + 0.2, 1.0), run.machine, size=10.5, weight="bold", color=_INK)
         _write(figure, (left + 0.2, 1.18), software, size=8, color=_MUTED)
 
     _write(figure, (0.2, 0.38), "Speed-up over torchvision", size=14, weight="bold", color=_INK)
-    _draw_legend(figure, rows)
+    _draw_legend(figure, rows, colours)
     figure.savefig(path, dpi=160, facecolor="white")
 
 
@@ -89,15 +95,14 @@ def _draw_frame(axes: Axes, limits: tuple[float, float]) -> None:
     axes.axvline(1, color=_MUTED, linewidth=0.8, clip_on=False)
 
 
-def _draw_rows(axes: Axes, rows: Sequence[RowResult]) -> None:
+def _draw_rows(axes: Axes, rows: Sequence[RowResult], colours: dict[str, str]) -> None:
     positions = _positions(rows)
     axes.set_yticks(positions, [row.name for row in rows], size=8.5, color=_INK)
     axes.set_ylim(max(positions, default=0) + 0.75, -0.75)
     for y, row in zip(positions, rows, strict=True):
         seconds = {name: m.median_seconds for name, m in row.measurements.items()}
         speedup = seconds[BASELINE] / seconds[OURS]
-        _, colour = _OPS.get(row.op, (row.op, _MUTED))
-        axes.barh(y, speedup - 1, left=1, height=0.7, color=colour)
+        axes.barh(y, speedup - 1, left=1, height=0.7, color=colours[row.op])
         end = max(speedup, 1)
         for name in filter(seconds.__contains__, _PEER_MARKERS):
             peer = max(seconds[BASELINE] / seconds[name], axes.get_xlim()[0])
@@ -126,10 +131,9 @@ def _draw_rows(axes: Axes, rows: Sequence[RowResult]) -> None:
     axes.text(1.2, 1.0, "our time", transform=axes.transAxes, ha="right", size=8, color=_MUTED)
 
 
-def _draw_legend(figure: Figure, rows: Sequence[RowResult]) -> None:
-    ops = {row.op for row in rows}
+def _draw_legend(figure: Figure, rows: Sequence[RowResult], colours: dict[str, str]) -> None:
     handles: list[Patch | Line2D] = [
-        Patch(color=colour, label=label) for op, (label, colour) in _OPS.items() if op in ops
+        Patch(color=colour, label=op) for op, colour in colours.items()
     ]
     timed = {name for row in rows for name in row.measurements}
     handles += [_peer_marker(name, [], []) for name in _PEER_MARKERS if name in timed]

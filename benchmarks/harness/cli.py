@@ -1,7 +1,7 @@
 """The benchmark's command line.
 
-Third-party packages are imported only where they are needed, so that `--help`, a wrong config and
-stored results answer at once.
+Third-party packages are imported only where they are needed, so that `--help` and stored results
+answer at once.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.harness import report, results
+from benchmarks.harness.errors import InputError
 from benchmarks.harness.results import OURS, Run, Settings
-from benchmarks.harness.schema import InputError
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 _CHART_SUFFIXES = (".png", ".svg", ".pdf")
@@ -30,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Return 0, 1 if detection_ops failed on a row, or 2 for a wrong file or option."""
     args = _parser().parse_args(argv)
     try:
+        _require("msgspec")
         _prepare_outputs(args)
         runs = [_load(path, args.filter) for path in args.load] if args.load else [_measure(args)]
         if args.json:
@@ -113,15 +114,13 @@ def _require(module: str, package: str | None = None) -> None:
 
 def _measure(args: argparse.Namespace) -> Run:
     _require("yaml", "pyyaml")
-    from benchmarks.harness import config
+    _require("torchvision")
+    from benchmarks.harness import config, runner
 
     rows = config.load_rows(args.configs or sorted(CONFIGS.glob("*.yaml")))
     rows = [row for row in rows if args.filter.search(row.name)]
     if not rows:
         raise InputError(f"no row matches '{args.filter.pattern}'")
-
-    _require("torchvision")
-    from benchmarks.harness import runner
 
     device = runner.choose_device(args.device)
     rows = [row for row in rows if args.all or row.runs_on(device)]

@@ -9,8 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.workloads import PoolingInputs, SuppressionInputs
-
 PACKAGES = "onnx onnxruntime"
 _OPSET = 16  # the first in which RoiAlign has both pixel models
 
@@ -25,36 +23,8 @@ def version() -> str:
     return str(onnxruntime.__version__)
 
 
-def pooling(inputs: PoolingInputs) -> Callable[[], Tensor]:
-    """Pool from one float32 NCHW map, which is all that ONNX's ops take."""
-    spec, rois = inputs.spec, inputs.rois
-    (features,) = inputs.features
-    scale = 1 / spec.strides[0]
-    if spec.op == "roi_pool":
-        return _node(
-            "MaxRoiPool", [features, rois], pooled_shape=inputs.output_size, spatial_scale=scale
-        )
-    return _node(
-        "RoiAlign",
-        [features, rois[:, 1:], rois[:, 0].long()],
-        output_height=inputs.output_size[0],
-        output_width=inputs.output_size[1],
-        spatial_scale=scale,
-        sampling_ratio=max(spec.sampling_ratio, 0),
-        coordinate_transformation_mode="half_pixel" if spec.aligned else "output_half_pixel",
-    )
-
-
-def suppression(inputs: SuppressionInputs) -> Callable[[], Tensor]:
-    """Suppress one group of boxes. ONNX wants yxyx, but IoU is the same with the axes swapped."""
-    limit, threshold = torch.tensor([len(inputs.boxes)]), torch.tensor([inputs.iou_threshold])
-    run = _node(
-        "NonMaxSuppression", [inputs.boxes[None], inputs.scores[None, None], limit, threshold]
-    )
-    return lambda: run()[:, 2]  # rows of (image, class, box)
-
-
-def _node(op: str, arguments: list[Tensor], **attributes: Any) -> Callable[[], Tensor]:
+def node_call(op: str, arguments: list[Tensor], **attributes: Any) -> Callable[[], Tensor]:
+    """Return the call that runs one ONNX operator on `arguments`."""
     import onnxruntime
     from onnx import helper
 

@@ -11,8 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.workloads import PoolingInputs, SuppressionInputs
-
 PACKAGES = "openvino"
 
 
@@ -24,32 +22,8 @@ def version() -> str:
     return str(_openvino().__version__).partition("-")[0]
 
 
-def pooling(inputs: PoolingInputs) -> Callable[[], Tensor]:
-    """Pool from one float32 NCHW map."""
-    ops = _openvino().opset9
-    spec, rois = inputs.spec, inputs.rois
-    (features,) = inputs.features
-    size, scale = inputs.output_size, 1 / spec.strides[0]
-    if spec.op == "roi_pool":
-        return _model(lambda *nodes: ops.roi_pooling(*nodes, size, scale), [features, rois])
-    pixel_model = "half_pixel_for_nn" if spec.aligned else "asymmetric"
-    settings = (*size, max(spec.sampling_ratio, 0), scale, "avg", pixel_model)
-    return _model(
-        lambda *nodes: ops.roi_align(*nodes, *settings), [features, rois[:, 1:], rois[:, 0].int()]
-    )
-
-
-def suppression(inputs: SuppressionInputs) -> Callable[[], Tensor]:
-    """Suppress one group of boxes. OpenVINO wants yxyx, which gives the same IoU."""
-    ops = _openvino().opset9
-    limit = torch.tensor(len(inputs.boxes))
-    thresholds = torch.tensor([inputs.iou_threshold, -torch.inf])  # of IoU, and of scores
-    settings = [ops.constant(value.numpy()) for value in (limit, *thresholds)]
-    run = _model(
-        lambda *nodes: ops.non_max_suppression(*nodes, *settings, sort_result_descending=False),
-        [inputs.boxes[None], inputs.scores[None, None]],
-    )
-    return lambda: run()[:, 2]  # rows of (image, class, box)
+def opset() -> Any:
+    return _openvino().opset9
 
 
 def _openvino() -> Any:
@@ -58,10 +32,11 @@ def _openvino() -> Any:
     return importlib.import_module("openvino")
 
 
-def _model(node_of: Callable[..., Any], arguments: list[Tensor]) -> Callable[[], Tensor]:
+def node_call(node_of: Callable[..., Any], arguments: list[Tensor]) -> Callable[[], Tensor]:
+    """Return the call that runs `node_of(*parameters)` on `arguments`."""
     openvino = _openvino()
     feed = [tensor.contiguous().numpy() for tensor in arguments]
-    parameters = [openvino.opset9.parameter(array.shape, array.dtype) for array in feed]
+    parameters = [opset().parameter(array.shape, array.dtype) for array in feed]
     model = openvino.Model([node_of(*parameters).output(0)], parameters)
     options = {
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),

@@ -1,15 +1,13 @@
-"""The optional CPU peers. They have ROI ops for one float32 NCHW map, and NMS for one group."""
+"""The optional CPU peers. A family says how each one runs its op."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Protocol
-
-from torch import Tensor
 
 from benchmarks.harness import onnx_peer, openvino_peer
 from benchmarks.harness.results import ONNX_RUNTIME, OPENVINO
-from benchmarks.workloads import PoolingInputs, SuppressionInputs
+from benchmarks.harness.workload import Builder
 
 
 class Peer(Protocol):
@@ -17,8 +15,6 @@ class Peer(Protocol):
 
     def is_installed(self) -> bool: ...
     def version(self) -> str: ...
-    def pooling(self, inputs: PoolingInputs) -> Callable[[], Tensor]: ...
-    def suppression(self, inputs: SuppressionInputs) -> Callable[[], Tensor]: ...
 
 
 ALL: dict[str, Peer] = {ONNX_RUNTIME: onnx_peer, OPENVINO: openvino_peer}
@@ -26,3 +22,7 @@ ALL: dict[str, Peer] = {ONNX_RUNTIME: onnx_peer, OPENVINO: openvino_peer}
 
 def installed() -> dict[str, Peer]:
     return {name: peer for name, peer in ALL.items() if peer.is_installed()}
+
+
+def if_installed(builders: Mapping[str, Builder]) -> dict[str, Builder]:
+    return {name: builder for name, builder in builders.items() if ALL[name].is_installed()}

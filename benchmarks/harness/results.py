@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from benchmarks.harness.schema import InputError, SchemaError, parse
+from benchmarks.harness.errors import InputError, validate
 
 Device = Literal["cpu", "cuda"]
 
@@ -41,7 +41,7 @@ class RowResult:
     name: str
     config: str  # the name of the file that describes the row
     op: str
-    items: int  # ROIs or boxes; for a model, images
+    items: int  # ROIs, boxes, masks or images
     bytes_moved: int | None
     target: float | None
     goal: float | None
@@ -98,10 +98,10 @@ def save(run: Run, path: Path) -> None:
 def load(path: Path) -> Run:
     """Return a stored run, or raise `InputError`."""
     try:
-        return parse(Run, json.loads(path.read_bytes()), ignore_unknown_keys=True)
+        # NaN and Infinity are not JSON. As null, they are refused wherever a figure is needed.
+        data = json.loads(path.read_bytes(), parse_constant=lambda _: None)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except ValueError as error:
         raise InputError(f"{path}: invalid JSON: {error}") from None
-    except SchemaError as error:
-        raise InputError(f"{path}: {error}") from None
+    return validate(data, Run, path)

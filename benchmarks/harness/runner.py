@@ -5,18 +5,18 @@ from __future__ import annotations
 import itertools
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timezone
 
 import torch
 
 import detection_ops
-from benchmarks import workloads
-from benchmarks.cases import Case, build_case
 from benchmarks.harness import machine, measure, peers
 from benchmarks.harness.checks import WrongResultError
 from benchmarks.harness.config import Row
+from benchmarks.harness.errors import InputError
 from benchmarks.harness.results import (
     BASELINE,
     FILL,
@@ -28,7 +28,7 @@ from benchmarks.harness.results import (
     Run,
     Settings,
 )
-from benchmarks.harness.schema import InputError
+from benchmarks.harness.workload import Case
 
 
 def choose_device(requested: Device | None) -> Device:
@@ -51,15 +51,33 @@ def run(rows: Sequence[Row], settings: Settings, threads: int | None = None) -> 
     measure.load_autograd(device)
 
     results: list[RowResult] = []
-    for workload, sharing in itertools.groupby(rows, key=lambda row: row.workload):
-        inputs = workloads.generate(workload, settings.seed, device)
+    for _, sharing in itertools.groupby(rows, key=lambda row: row.workload):
+        inputs = None
         for row in sharing:
             print(f"[{len(results) + 1}/{len(rows)}] {row.name}", file=sys.stderr)
-            result = _run_row(row, build_case(inputs, row.variant, settings.seed), settings)
+            with _blaming(row):
+                if inputs is None:
+                    inputs = row.inputs(device, settings.seed)
+                case = row.case(inputs, settings.seed)
+            result = _run_row(row, case, settings)
+            del case  # or its tensors would stay beside the next row's
             results.append(_with_figures(result, hardware.copy_bytes_per_second))
 
     created = datetime.now(timezone.utc).isoformat(timespec="seconds")
     return Run(1, created, settings, hardware, machine.versions(device), tuple(results))
+
+
+@contextmanager
+def _blaming(row: Row) -> Iterator[None]:
+    """Name the row whose inputs or reference cannot be made, as when memory runs out."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        raise InputError(f"{row.path}: {row.key}: cannot be run: {_first_line(error)}") from None
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
 def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
@@ -70,8 +88,8 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
                 calls[name], memory[name] = _check(case, name, settings.device)
             except WrongResultError as error:
                 failures[name] = f"wrong result: {error}"
-            except RuntimeError as error:  # an unsupported type, or too little memory
-                failures[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+            except (RuntimeError, ValueError) as error:  # an unsupported type or size
+                failures[name] = _first_line(error)
             if OURS in failures:
                 break
         times = {}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+pytest.importorskip("msgspec")
 pytest.importorskip("torchvision")
 pytest.importorskip("yaml")
 

@@ -1,0 +1,1 @@
+"""The ops on boxes alone: a module for each config section."""

@@ -1,0 +1,347 @@
+"""ROIAlign and ROIPool, forward and backward.
+
+torchvision's float32 results will not do as the reference: their geometry moves samples and
+ROIPool's bin edges.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from types import ModuleType
+from typing import Annotated, Literal
+
+import torch
+import torchvision
+from msgspec import Meta
+from torch import Tensor
+from torch.nn import functional
+
+from benchmarks.harness import onnx_peer, openvino_peer, peers
+from benchmarks.harness.checks import WrongResultError, compare_values
+from benchmarks.harness.implementations import LIBRARIES, autocast_for, backward, random_gradient
+from benchmarks.harness.proposals import Boxes, draw_proposals
+from benchmarks.harness.results import ONNX_RUNTIME, OPENVINO
+from benchmarks.harness.workload import (
+    NOT_EMPTY,
+    Builder,
+    Case,
+    Count,
+    ImageSize,
+    MultiRow,
+    Spec,
+    Variant,
+    check_size,
+)
+
+_LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
+_SAMPLED_CHANNELS = 16
+
+_Strides = Annotated[tuple[Count, ...], NOT_EMPTY]
+_Bins = Annotated[int, Meta(gt=0, le=32768)]
+# Not tuple[_Bins, _Bins]: in a union with a bounded int, msgspec 0.23 misreads that and can crash.
+_BinPair = Annotated[tuple[_Bins, ...], Meta(min_length=2, max_length=2)]
+
+
+class Features(Spec):
+    """A backbone's output: one map per stride."""
+
+    channels: Count
+    strides: _Strides
+    values: Literal["normal", "binary"] = "normal"
+
+
+class PoolingVariant(Variant):
+    layout: Literal["nchw", "nhwc"] = "nchw"
+
+    @property
+    def title(self) -> str:
+        return f"{self.layout} {super().title}"
+
+
+class Pooling(MultiRow, kw_only=True):
+    """ROIAlign or ROIPool. Pooling from several strides goes through `MultiScaleRoIAlign`."""
+
+    section = "pooling"
+    position = 1
+
+    op: Literal["roi_align", "roi_pool"]
+    images: Count
+    image_size: ImageSize
+    features: Features
+    boxes: Boxes
+    output_size: _Bins | _BinPair
+    sampling_ratio: Annotated[int, Meta(gt=-(2**31), lt=2**31)] = 0
+    aligned: bool = False
+    pool_from: _Strides | None = None  # default: every stride
+    rows: Annotated[tuple[PoolingVariant, ...], NOT_EMPTY] = (PoolingVariant(),)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.pool_from or self.features.strides
+
+    @property
+    def bins(self) -> tuple[int, int]:
+        size = self.output_size
+        return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+    def __post_init__(self) -> None:
+        if max(self.features.strides) > min(self.image_size):
+            raise ValueError("features.strides: a stride is larger than the image")
+        if not set(self.strides) <= set(self.features.strides):
+            raise ValueError("pool_from: expected strides that features.strides lists")
+        if self.op == "roi_pool" and (self.aligned or self.sampling_ratio):
+            key = "aligned" if self.aligned else "sampling_ratio"
+            raise ValueError(f"{key}: only roi_align takes this key")
+        if len(self.strides) > 1:
+            self._check_pyramid()
+        planes = {"images": self.images, "features.channels": self.features.channels}
+        finest = [side // min(self.features.strides) for side in self.image_size]
+        check_size({**planes, "image_size": finest})
+        check_size({**planes, "boxes.count": self.boxes.count, "output_size": self.bins})
+
+    def _check_pyramid(self) -> None:
+        key = "pool_from" if self.pool_from else "features.strides"
+        if self.op == "roi_pool":
+            raise ValueError(f"{key}: roi_pool pools from one stride")
+        first = self.strides[0].bit_length() - 1
+        if self.strides != tuple(2 ** (first + i) for i in range(len(self.strides))):
+            raise ValueError(f"{key}: expected successive powers of two, such as [4, 8, 16]")
+        if self.aligned:
+            raise ValueError("aligned: torchvision cannot align when it pools from a pyramid")
+
+    def generate(self, rng: torch.Generator, device: str) -> PoolingInputs:
+        height, width = self.image_size
+        maps = {
+            stride: _feature_map(
+                self.features, self.images, (height // stride, width // stride), rng
+            )
+            for stride in self.features.strides
+        }
+        boxes = [draw_proposals(self.boxes, self.image_size, rng).boxes for _ in range(self.images)]
+        features = [maps[stride].to(device) for stride in self.strides]
+        return PoolingInputs(self, features, [per_image.to(device) for per_image in boxes])
+
+    def case(self, inputs: PoolingInputs, variant: PoolingVariant, seed: int) -> Case:
+        dtype, layout = getattr(torch, variant.dtype), _LAYOUTS[variant.layout]
+        features = [f.to(dtype).contiguous(memory_format=layout) for f in inputs.features]
+        # Boxes stay float32 beside half-precision features, as they do in a detector.
+        boxes = [b.to(torch.promote_types(dtype, torch.float32)) for b in inputs.boxes]
+        inputs = replace(inputs, features=features, boxes=boxes)
+        return _forward(inputs, variant) if variant.direction == "fwd" else _backward(inputs, seed)
+
+
+@dataclass(frozen=True)
+class PoolingInputs:
+    spec: Pooling
+    features: list[Tensor]  # one map for each of spec.strides
+    boxes: list[Tensor]  # xyxy, one tensor for each image
+
+    @property
+    def rois(self) -> Tensor:
+        """Rows of (image, x1, y1, x2, y2)."""
+        pad = torch.nn.functional.pad
+        return torch.cat([pad(boxes, (1, 0), value=i) for i, boxes in enumerate(self.boxes)])
+
+    @property
+    def output_shape(self) -> tuple[int, int, int, int]:
+        return (sum(map(len, self.boxes)), self.features[0].shape[1], *self.spec.bins)
+
+
+def _feature_map(
+    spec: Features, images: int, size: tuple[int, int], rng: torch.Generator
+) -> Tensor:
+    shape = (images, spec.channels, *size)
+    if spec.values == "binary":
+        return (torch.rand(shape, generator=rng) > 0.5).float()
+    return torch.randn(shape, generator=rng)
+
+
+def _forward(inputs: PoolingInputs, variant: PoolingVariant) -> Case:
+    builders: dict[str, Builder] = {
+        name: partial(_call, ops, inputs) for name, ops in LIBRARIES.items()
+    }
+    first = inputs.features[0]
+    plain = len(inputs.features) == 1 and (variant.layout, variant.dtype) == ("nchw", "float32")
+    if plain and first.is_cpu:
+        builders |= peers.if_installed(
+            {ONNX_RUNTIME: partial(_onnx_call, inputs), OPENVINO: partial(_openvino_call, inputs)}
+        )
+    rois, channels, _, _ = inputs.output_shape
+    moved = (_pixels_read(inputs) * channels + math.prod(inputs.output_shape)) * first.itemsize
+    check = PoolingCheck(inputs, gradient=None)
+    return Case(inputs.spec.op, rois, moved, check, builders, partial(autocast_for, first))
+
+
+def _backward(inputs: PoolingInputs, seed: int) -> Case:
+    gradient = random_gradient(inputs.features[0], inputs.output_shape, seed)
+
+    def forward(ops: ModuleType, *features: Tensor) -> Tensor:
+        with autocast_for(features[0]):
+            return _call(ops, replace(inputs, features=list(features)))()
+
+    builders = {
+        name: partial(backward, partial(forward, ops), inputs.features, gradient)
+        for name, ops in LIBRARIES.items()
+    }
+    moved = gradient.nbytes + sum(features.nbytes for features in inputs.features)
+    return Case(inputs.spec.op, len(gradient), moved, PoolingCheck(inputs, gradient), builders)
+
+
+def _call(ops: ModuleType, inputs: PoolingInputs) -> Callable[[], Tensor]:
+    spec, size = inputs.spec, inputs.spec.bins
+    if len(inputs.features) > 1:
+        maps = {str(level): features for level, features in enumerate(inputs.features)}
+        pooler = ops.MultiScaleRoIAlign(list(maps), size, spec.sampling_ratio)
+        boxes, image_sizes = inputs.boxes, [spec.image_size] * spec.images
+        return lambda: pooler(maps, boxes, image_sizes)
+    features, rois, scale = inputs.features[0], inputs.rois, 1 / spec.strides[0]
+    if spec.op == "roi_pool":
+        return lambda: ops.roi_pool(features, rois, size, scale)
+    return lambda: ops.roi_align(features, rois, size, scale, spec.sampling_ratio, spec.aligned)
+
+
+def _onnx_call(inputs: PoolingInputs) -> Callable[[], Tensor]:
+    """Pool from one float32 NCHW map, which is all that ONNX's ops take."""
+    spec, rois = inputs.spec, inputs.rois
+    (features,) = inputs.features
+    scale = 1 / spec.strides[0]
+    if spec.op == "roi_pool":
+        return onnx_peer.node_call(
+            "MaxRoiPool", [features, rois], pooled_shape=inputs.spec.bins, spatial_scale=scale
+        )
+    return onnx_peer.node_call(
+        "RoiAlign",
+        [features, rois[:, 1:], rois[:, 0].long()],
+        output_height=inputs.spec.bins[0],
+        output_width=inputs.spec.bins[1],
+        spatial_scale=scale,
+        sampling_ratio=max(spec.sampling_ratio, 0),
+        coordinate_transformation_mode="half_pixel" if spec.aligned else "output_half_pixel",
+    )
+
+
+def _openvino_call(inputs: PoolingInputs) -> Callable[[], Tensor]:
+    """Pool from one float32 NCHW map."""
+    ops = openvino_peer.opset()
+    spec, rois = inputs.spec, inputs.rois
+    (features,) = inputs.features
+    size, scale = inputs.spec.bins, 1 / spec.strides[0]
+    if spec.op == "roi_pool":
+        return openvino_peer.node_call(
+            lambda *nodes: ops.roi_pooling(*nodes, size, scale), [features, rois]
+        )
+    pixel_model = "half_pixel_for_nn" if spec.aligned else "asymmetric"
+    settings = (*size, max(spec.sampling_ratio, 0), scale, "avg", pixel_model)
+    return openvino_peer.node_call(
+        lambda *nodes: ops.roi_align(*nodes, *settings), [features, rois[:, 1:], rois[:, 0].int()]
+    )
+
+
+class PoolingCheck:
+    """Compares an output, or given `gradient` the features' gradients, with float64 values.
+
+    It covers every ROI and pixel of a sample of channels, always with the first and the last.
+    """
+
+    def __init__(self, inputs: PoolingInputs, gradient: Tensor | None) -> None:
+        count = inputs.features[0].shape[1]
+        drawn = torch.randperm(count, generator=torch.Generator().manual_seed(0))
+        self._channels = sorted({0, count - 1, *drawn[: _SAMPLED_CHANNELS - 2].tolist()})
+        self._dtype = inputs.features[0].dtype
+        sample = _in_float64(inputs, self._channels)
+        self._expected: Sequence[Tensor]
+        if gradient is None:
+            self._shapes = [list(inputs.output_shape)]
+            self._expected = [_reference(sample)]
+        else:
+            self._shapes = [list(features.shape) for features in inputs.features]
+            sampled = gradient[:, self._channels]
+            self._expected = _reference_gradients(sample, sampled)
+
+    def __call__(self, results: Sequence[Tensor], exact: bool) -> None:
+        shapes = [list(result.shape) for result in results]
+        if shapes != self._shapes:
+            raise WrongResultError(f"shapes are {shapes}, expected {self._shapes}")
+        if exact and any(result.dtype != self._dtype for result in results):
+            raise WrongResultError(f"the result is not {self._dtype}")
+
+        actual = torch.cat([result[:, self._channels].flatten() for result in results])
+        expected = torch.cat([values.flatten() for values in self._expected])
+        compare_values(actual, expected, exact, self._dtype)
+
+
+def _in_float64(inputs: PoolingInputs, channels: list[int]) -> PoolingInputs:
+    """Return some of the channels, which are pooled independently, in float64."""
+    features = [level[:, channels].double().contiguous() for level in inputs.features]
+    return replace(inputs, features=features, boxes=[boxes.double() for boxes in inputs.boxes])
+
+
+def _reference(inputs: PoolingInputs) -> Tensor:
+    """Pool float64 inputs, differentiably."""
+    if inputs.spec.op == "roi_pool":
+        return _roi_pool(inputs)
+    return _call(torchvision.ops, inputs)()
+
+
+def _reference_gradients(inputs: PoolingInputs, gradient: Tensor) -> Sequence[Tensor]:
+    def forward(*features: Tensor) -> Tensor:
+        return _reference(replace(inputs, features=list(features)))
+
+    return backward(forward, inputs.features, gradient)()
+
+
+def _pixels_read(inputs: PoolingInputs) -> int:
+    """Count the feature pixels on which the output depends."""
+    inputs = _in_float64(inputs, [0])
+    if inputs.spec.op == "roi_pool":
+        covered = torch.zeros_like(inputs.features[0][:, 0], dtype=torch.bool, device="cpu")
+        for image, rows, columns in _windows(inputs):
+            covered[image, rows, columns] = True
+        return int(covered.sum())
+    # No interpolation weight is negative, so exactly the pixels read get a gradient.
+    ones = inputs.features[0].new_ones(inputs.output_shape)
+    gradients = _reference_gradients(inputs, ones)
+    return sum(int(gradient.count_nonzero()) for gradient in gradients)
+
+
+def _windows(inputs: PoolingInputs) -> list[tuple[int, slice, slice]]:
+    """Return the image, rows and columns of each ROIPool window."""
+    rois = inputs.rois
+    corners = (rois[:, 1:] * (1 / inputs.spec.strides[0]) + 0.5).floor().long().tolist()
+    return [
+        (image, slice(y1, y2 + 1), slice(x1, x2 + 1))
+        for image, (x1, y1, x2, y2) in zip(rois[:, 0].long().tolist(), corners, strict=True)
+    ]
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """For thousands of tiny ops, which on a busy machine spend seconds waiting for the pool."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
+def _roi_pool(inputs: PoolingInputs) -> Tensor:
+    """ROIPool is `adaptive_max_pool2d` of each window, whose bin edges are exact."""
+    (features,) = inputs.features
+    # Boxes lie inside the image, but rounding can take a window up to two pixels past the map.
+    # There, -inf never beats a real pixel, and a bin with no real pixel reads 0.
+    margin = (0, 2, 0, 2)
+    search = functional.pad(features.detach().cpu(), margin, value=-torch.inf)
+    positions = torch.arange(search.numel()).view(search.shape)
+    winners = []
+    for image, rows, columns in _windows(inputs):
+        window = (image, slice(None), rows, columns)
+        _, best = functional.adaptive_max_pool2d_with_indices(search[window], inputs.spec.bins)
+        winners.append(positions[window].flatten(1).gather(1, best.flatten(1)))
+    index = torch.stack(winners).view(inputs.output_shape).to(features.device)
+    return functional.pad(features, margin).take(index)

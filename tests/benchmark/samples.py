@@ -1,0 +1,86 @@
+"""Tiny configs."""
+
+TINY = """\
+pooling:
+  pyramid:
+    op: roi_align
+    images: 2
+    image_size: [256, 320]
+    features: {channels: 5, strides: [8, 16, 32]}
+    boxes: {count: 20}
+    output_size: 3
+    sampling_ratio: 2
+    rows:
+      - {layout: nhwc, dtype: bfloat16}
+      - {direction: bwd}
+  align:
+    op: roi_align
+    images: 2
+    image_size: [64, 96]
+    features: {channels: 40, strides: [4]}
+    boxes: {count: 10, side: [8, 60]}
+    output_size: [2, 3]
+    aligned: true
+  pool:
+    op: roi_pool
+    images: 1
+    image_size: [70, 95]
+    features: {channels: 3, strides: [8]}
+    boxes: {count: 30, side: [8, 90]}
+    output_size: 4
+    rows: [{}, {direction: bwd, dtype: float64}]
+nms:
+  plain:
+    image_size: [200, 200]
+    boxes: {count: 600, side: [8, 60]}
+    iou_threshold: 0.3
+    speedup: {cpu: {target: 0.000001, goal: 2}, cuda: {target: 0.000001, goal: 2}}
+  classes:
+    image_size: [200, 200]
+    boxes: {count: 200}
+    classes: {count: 7}
+    iou_threshold: 0.5
+    speedup: {cpu: {target: 1000000}, cuda: {target: 1000000}}
+  levels:
+    image_size: [200, 200]
+    boxes: [{count: 50}, {count: 30}]
+    iou_threshold: 0.7
+    speedup: {cuda: {target: 1}}
+"""
+BOX_OPS = """\
+nms:
+  identical: &small {shape: identical, image_size: [99, 99], boxes: {count: 60}, iou_threshold: 0.5}
+  disjoint: {<<: *small, shape: disjoint}
+  chain: {<<: *small, shape: chain}
+  giants: {<<: *small, shape: giants}
+  class-each: {<<: *small, shape: class-each}
+  alone: {<<: *small, peers: false}
+  soft: {<<: *small, shape: clustered, soft: gaussian, classes: {count: 3}}
+  linear: {<<: *small, shape: clustered, soft: linear}
+head:
+  full: &head
+    images: 2
+    image_size: [200, 200]
+    boxes: {count: 300}
+    classes: 6
+    score_threshold: 0.001
+    iou_threshold: 0.5
+    max_detections: 20
+  roomy: {<<: *head, max_detections: 1000}
+iou:
+  pairs: {image_size: [200, 200], rows: {count: 7}, columns: {count: 40}}
+"""
+PASTE = """\
+paste:
+  values: &paste {image_size: [40, 61], boxes: {count: 6, side: [8, 40]}, max_fills: 1000000}
+  booleans: {<<: *paste, threshold: 0.5, max_fills: 0.000001}
+"""
+MODELS = """\
+model:
+  masks: {architecture: maskrcnn_resnet50_fpn, images: 1, image_size: [32, 40], candidates: 4}
+  training:
+    architecture: fasterrcnn_mobilenet_v3_large_320_fpn
+    images: 2
+    image_size: [64, 80]
+    mode: training
+"""
