@@ -36,7 +36,7 @@ class Paste(SingleRow):
     boxes: Boxes
     mask_size: Count = 28
     threshold: Fraction | None = None
-    max_fills: Positive | None = None  # a target: our time over that of filling the output
+    max_fills: Positive | None = None  # a target: our time relative to `zeros()`
 
     def __post_init__(self) -> None:
         check_size({"boxes.count": self.boxes.count, "image_size": self.image_size})
@@ -60,8 +60,8 @@ class Paste(SingleRow):
             masks.nbytes + math.prod(shape) * dtype.itemsize,
             partial(self._check, masks, boxes),
             ready(ours, partial(self._baseline, masks, boxes)),
-            fill=partial(masks.new_zeros, shape, dtype=dtype),
-            max_fills=self.max_fills,
+            zeros=partial(masks.new_zeros, shape, dtype=dtype),
+            max_time_over_zeros=self.max_fills,
         )
 
     def _baseline(self, masks: Tensor, boxes: Tensor) -> Tensor:

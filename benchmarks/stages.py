@@ -1,6 +1,6 @@
 """Where a model row's time goes: `python -m benchmarks.stages [REGEX]`.
 
-The device is drained around each stage, so the times add up to more than the row's.
+The device is synchronized around each stage, so the times add up to more than the row's.
 """
 
 from __future__ import annotations
@@ -82,11 +82,11 @@ def _waits() -> Iterator[list[warnings.WarningMessage]]:
 
 
 def profile(model: nn.Module, call: Callable[[], object], device: str) -> dict[str, str]:
-    def drained_clock() -> float:
+    def synchronized_clock() -> float:
         getattr(torch, device).synchronize()
         return time.perf_counter()
 
-    runs = [by_stage(model, call, drained_clock) for _ in range(REPEATS)]
+    runs = [by_stage(model, call, synchronized_clock) for _ in range(REPEATS)]
     with _Operations() as operations:
         counts = by_stage(model, call, lambda: operations.count)
     cells = {

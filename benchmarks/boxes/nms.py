@@ -137,7 +137,7 @@ def _greedy_case(inputs: SuppressionInputs) -> Case:
         builders |= peers.if_installed(
             {ONNX_RUNTIME: partial(_onnx_call, inputs), OPENVINO: partial(_openvino_call, inputs)}
         )
-    # NMS is bound by comparisons and not by memory, so a floor in bytes would mean nothing.
+    # NMS is compute-bound, so its share of the copy bandwidth would mean nothing.
     return Case("nms", len(inputs.boxes), None, SuppressionCheck(inputs), builders)
 
 
@@ -256,8 +256,10 @@ def misjudged_boxes(inputs: SuppressionInputs, kept: Tensor) -> int:
     # In vertical strips, each box meets only the kept boxes near it.
     for strip in boxes[:, 0].argsort().split(_STRIP):
         near = kept[(right >= boxes[strip, 0].min()) & (left <= boxes[strip, 2].max())]
-        rivals = (rank[near] < rank[strip, None]) & (groups[near] == groups[strip, None])
-        survives[strip] = ~(rivals & (_iou(boxes[strip, None], boxes[near]) > threshold)).any(1)
+        suppressors = (rank[near] < rank[strip, None]) & (groups[near] == groups[strip, None])
+        survives[strip] = ~(suppressors & (_iou(boxes[strip, None], boxes[near]) > threshold)).any(
+            1
+        )
     return int((survives != torch.zeros_like(survives).index_fill_(0, kept, True)).sum())
 
 

@@ -22,7 +22,7 @@ def hardware(device: str) -> Hardware:
         cpu=_cpu_model(),
         threads=torch.get_num_threads(),
         simd=detection_ops.simd_path(),
-        copy_bytes_per_second=measure.copy_rate(device),
+        copy_bytes_per_second=measure.copy_bandwidth(device),
     )
 
 

@@ -1,4 +1,4 @@
-"""Measure time, memory and the machine's copy rate."""
+"""Measure time, memory and the machine's copy bandwidth."""
 
 from __future__ import annotations
 
@@ -35,13 +35,13 @@ def alternate(
     A turn is one call, repeated until `turn_seconds` have passed. With single calls, each library
     would start from the state that the other left: cold caches, sleeping threads, reclaimed pages.
     """
-    drain = torch.cuda.synchronize if device == "cuda" else torch.cpu.synchronize
+    synchronize = torch.cuda.synchronize if device == "cuda" else torch.cpu.synchronize
 
     def timed(call: Callable[[], object]) -> float:
-        drain()
+        synchronize()
         start = time.perf_counter()
         _result = call()  # freed off the clock, and before the next call needs the memory
-        drain()
+        synchronize()
         return time.perf_counter() - start
 
     times: dict[str, list[float]] = {name: [] for name in calls}
@@ -57,7 +57,7 @@ def alternate(
     return times
 
 
-def copy_rate(device: str) -> float:
+def copy_bandwidth(device: str) -> float:
     """Return the bytes read plus the bytes written, per second, by a large copy."""
     source = torch.ones(COPY_BYTES // 4, device=device)
     target = torch.zeros_like(source)

@@ -45,13 +45,13 @@ def _cells(row: RowResult) -> dict[str, str]:
         **(times | dict.fromkeys(row.failures, "failed")),
         "Speed-up": _cell(row.speedup, format_speedup),
         "Target": _cell(row.target, "{:g}x".format),
-        "Fills": _cell(row.fills, "{:.2f}".format),
-        "Most fills": _cell(row.max_fills, "{:g}".format),
+        "Time / zeros()": _cell(row.fills, "{:.2f}".format),
+        "Max time / zeros()": _cell(row.max_fills, "{:g}".format),
         "Met": _cell(row.target_met, lambda met: "yes" if met else "NO"),
         "Goal": _cell(row.goal, "{:g}x".format),
-        "Boxes/s": _cell(None if row.op == "model" else row.items_per_second, _count),
+        "Items/s": _cell(row.items_per_second, _count),
         "GB/s": _cell(row.bytes_per_second, lambda rate: _three_digits(rate / 1e9)),
-        "Of floor": _cell(row.floor_share, "{:.0%}".format),
+        "% of copy bandwidth": _cell(row.floor_share, "{:.0%}".format),
         "Peak MiB": _cell(ours.peak_bytes if ours else None, _mebibytes),
         "Scratch MiB": _cell(ours.scratch_bytes if ours else None, _mebibytes),
         "torchvision MiB": _cell(baseline.peak_bytes if baseline else None, _mebibytes),
@@ -67,6 +67,8 @@ def _three_digits(value: float) -> str:
 
 
 def _count(value: float) -> str:
+    if value < 1e3:
+        return _three_digits(value)
     return f"{_three_digits(value / 1e6)} M" if value >= 1e6 else f"{_three_digits(value / 1e3)} k"
 
 
@@ -79,8 +81,8 @@ def _heading(run: Run) -> str:
     versions = ", ".join(
         f"{name} {run.versions[name]}" for name in packages if name in run.versions
     )
-    copy_rate = _three_digits(run.hardware.copy_bytes_per_second / 1e9)
-    return f"{run.machine}; copies at {copy_rate} GB/s.\n{versions}; seed {run.settings.seed}."
+    bandwidth = _three_digits(run.hardware.copy_bytes_per_second / 1e9)
+    return f"{run.machine}; copy bandwidth {bandwidth} GB/s.\n{versions}; seed {run.settings.seed}."
 
 
 def _layout(table: list[list[str]], markdown: bool) -> str:

@@ -21,7 +21,7 @@ BASELINE = "torchvision"
 ONNX_RUNTIME = "onnxruntime"
 OPENVINO = "openvino"
 PEER_TITLES = {ONNX_RUNTIME: "ONNX Runtime", OPENVINO: "OpenVINO"}
-FILL = "fill"  # no implementation: making the output, and writing zeros to it
+ZEROS = "fill"  # no implementation: `zeros()` of the output's shape and type
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ class RowResult:
     goal: float | None
     measurements: dict[str, Measurement]  # by implementation
     failures: dict[str, str]  # by implementation: why it was not timed
-    # The rest is about detection_ops, and follows from the above and the copy rate.
+    # The rest is about detection_ops, and follows from the above and the copy bandwidth.
     items_per_second: float | None = None
     bytes_per_second: float | None = None
-    floor_share: float | None = None  # the floor's time over ours
+    floor_share: float | None = None  # `bytes_per_second` over the copy bandwidth
     speedup: float | None = None  # torchvision's time over ours
     target_met: bool | None = None
-    fills: float | None = None  # our time over that of filling the output
+    fills: float | None = None  # our time relative to `zeros()`
     max_fills: float | None = None  # a target for that, which `target_met` includes
 
 

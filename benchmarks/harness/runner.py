@@ -19,9 +19,9 @@ from benchmarks.harness.config import Row
 from benchmarks.harness.errors import InputError
 from benchmarks.harness.results import (
     BASELINE,
-    FILL,
     OURS,
     PEER_TITLES,
+    ZEROS,
     Device,
     Measurement,
     RowResult,
@@ -93,8 +93,8 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
             if OURS in failures:
                 break
         times = {}
-        if calls and case.fill:
-            calls[FILL], memory[FILL] = case.fill, measure.Memory(None, None)
+        if calls and case.zeros:
+            calls[ZEROS], memory[ZEROS] = case.zeros, measure.Memory(None, None)
         if calls:
             times = measure.alternate(
                 calls,
@@ -108,18 +108,18 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
         name: Measurement(statistics.median(t), min(t), max(t), len(t), *memory[name])
         for name, t in times.items()
     }
-    bars = row.variant.speedup.get(settings.device)
+    targets = row.variant.speedup.get(settings.device)
     return RowResult(
         name=row.name,
         config=row.path.name,
         op=case.op,
         items=case.items,
         bytes_moved=case.bytes_moved,
-        target=bars.target if bars else None,
-        goal=bars.goal if bars else None,
+        target=targets.target if targets else None,
+        goal=targets.goal if targets else None,
         measurements=measurements,
         failures=failures,
-        max_fills=case.max_fills,
+        max_fills=case.max_time_over_zeros,
     )
 
 
@@ -131,21 +131,21 @@ def _check(case: Case, name: str, device: str) -> tuple[measure.Call, measure.Me
     return call, memory
 
 
-def _with_figures(row: RowResult, copy_rate: float) -> RowResult:
+def _with_figures(row: RowResult, copy_bandwidth: float) -> RowResult:
     if OURS not in row.measurements:
         return replace(row, target_met=False if row.target or row.max_fills else None)
     seconds = row.measurements[OURS].median_seconds
     row = replace(row, items_per_second=row.items / seconds)
     if row.bytes_moved is not None:
         rate = row.bytes_moved / seconds
-        row = replace(row, bytes_per_second=rate, floor_share=rate / copy_rate)
+        row = replace(row, bytes_per_second=rate, floor_share=rate / copy_bandwidth)
     if BASELINE in row.measurements:
         speedup = row.measurements[BASELINE].median_seconds / seconds
         row = replace(
             row, speedup=speedup, target_met=speedup >= row.target if row.target else None
         )
-    if FILL in row.measurements:
-        fills = seconds / row.measurements[FILL].median_seconds
+    if ZEROS in row.measurements:
+        fills = seconds / row.measurements[ZEROS].median_seconds
         row = replace(row, fills=fills)
         if row.max_fills:
             row = replace(row, target_met=fills <= row.max_fills and row.target_met is not False)

@@ -73,9 +73,9 @@ class Case:
     builders: Mapping[str, Builder]  # by implementation, ours first
     # Entered around the calls, so that its own cost is not timed.
     context: Callable[[], AbstractContextManager[object]] = nullcontext
-    # Timed beside the calls, where writing the output is nearly all the work.
-    fill: Call | None = None
-    max_fills: float | None = None
+    # `zeros()` like the output, timed beside the calls where writing it is nearly all the work.
+    zeros: Call | None = None
+    max_time_over_zeros: float | None = None
 
 
 class Workload(Spec):

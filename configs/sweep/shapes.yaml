@@ -1,5 +1,5 @@
 # A sample of the shapes that users pass. Each point changes one or two things about `base`, and
-# none may be slower than torchvision.
+# its target is torchvision's speed.
 format_version: 1
 
 pooling:

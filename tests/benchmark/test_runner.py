@@ -78,7 +78,7 @@ def test_the_other_box_ops_are_checked_and_timed(bench, tiny, device):
     assert [name for name, row in rows.items() if row["speedup"] is None] == ["nms alone"]
 
 
-def test_pasting_is_timed_beside_a_fill(bench, tiny, device, capsys):
+def test_pasting_is_timed_beside_zeros(bench, tiny, device, capsys):
     tiny.write_text(PASTE)
     status, rows = bench(device=device)
     assert status == 0
@@ -107,7 +107,7 @@ def test_stages_share_out_a_models_operations(tiny, monkeypatch, capsys):
     assert 0 < counts["rpn"][0] < counts["rpn"][1]
 
 
-def test_results_stored_before_there_were_fills_still_load(bench, tiny):
+def test_results_stored_before_zeros_was_timed_still_load(bench, tiny):
     bench("--filter", "plain")
     stored = tiny.with_name("run.json")
     run = json.loads(stored.read_text())
