@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,6 +45,7 @@ _WORKLOAD_GAP = 0.45  # in rows
 
 # In inches.
 _PANEL_WIDTH, _LABEL_WIDTH, _TIME_WIDTH = 5.8, 2.1, 0.85
+_LEGEND_ENTRY_WIDTH, _LEGEND_ROW_HEIGHT = 1.35, 0.19
 _ROW_HEIGHT, _HEADER_HEIGHT, _FOOTER_HEIGHT = 0.21, 1.3, 0.45
 
 
@@ -52,10 +54,14 @@ def draw(runs: Sequence[Run], path: Path) -> None:
     panels = [[row for row in run.rows if row.speedup is not None] for run in runs]
     rows = list(itertools.chain(*panels))
     body = _ROW_HEIGHT * (max(_positions(panel)[-1] for panel in panels if panel) + 1.5)
-    width, height = _PANEL_WIDTH * len(runs), _HEADER_HEIGHT + body + _FOOTER_HEIGHT
+    width = _PANEL_WIDTH * len(runs)
+    colours = dict(zip(dict.fromkeys(row.op for row in rows), itertools.cycle(_COLOURS)))
+    legend = _legend_entries(rows, colours)
+    columns = int(width / _LEGEND_ENTRY_WIDTH)
+    wrapped = _LEGEND_ROW_HEIGHT * (math.ceil(len(legend) / columns) - 1)
+    height = _HEADER_HEIGHT + wrapped + body + _FOOTER_HEIGHT
     figure = Figure(figsize=(width, height))
 
-    colours = dict(zip(dict.fromkeys(row.op for row in rows), itertools.cycle(_COLOURS)))
     speedups = [row.speedup for row in rows if row.speedup is not None]
     # One scale for all panels, with room for the label beside the longest bar.
     low, high = min(1.0, 0.8 * min(speedups)), max(3.0, *speedups)
@@ -68,11 +74,13 @@ def draw(runs: Sequence[Run], path: Path) -> None:
         _draw_frame(axes, limits)
         _draw_rows(axes, panel, colours)
         software = f"torch {run.versions.get('torch')}, torchvision {run.versions.get(BASELINE)}"
-        _write(figure, (left + 0.2, 1.0), run.machine, size=10.5, weight="bold", color=_INK)
-        _write(figure, (left + 0.2, 1.18), software, size=8, color=_MUTED)
+        _write(
+            figure, (left + 0.2, 1.0 + wrapped), run.machine, size=10.5, weight="bold", color=_INK
+        )
+        _write(figure, (left + 0.2, 1.18 + wrapped), software, size=8, color=_MUTED)
 
     _write(figure, (0.2, 0.38), "Speed-up over torchvision", size=14, weight="bold", color=_INK)
-    _draw_legend(figure, rows, colours)
+    _draw_legend(figure, legend, columns)
     figure.savefig(path, dpi=160, facecolor="white")
 
 
@@ -131,18 +139,21 @@ def _draw_rows(axes: Axes, rows: Sequence[RowResult], colours: dict[str, str]) -
     axes.text(1.2, 1.0, "our time", transform=axes.transAxes, ha="right", size=8, color=_MUTED)
 
 
-def _draw_legend(figure: Figure, rows: Sequence[RowResult], colours: dict[str, str]) -> None:
+def _legend_entries(rows: Sequence[RowResult], colours: dict[str, str]) -> list[Patch | Line2D]:
     handles: list[Patch | Line2D] = [
         Patch(color=colour, label=op) for op, colour in colours.items()
     ]
     timed = {name for row in rows for name in row.measurements}
-    handles += [_peer_marker(name, [], []) for name in _PEER_MARKERS if name in timed]
+    return handles + [_peer_marker(name, [], []) for name in _PEER_MARKERS if name in timed]
+
+
+def _draw_legend(figure: Figure, handles: list[Patch | Line2D], columns: int) -> None:
     figure.legend(
         handles=handles,
-        loc="center left",
-        bbox_to_anchor=(0.2, figure.get_figheight() - 0.6),
+        loc="upper left",
+        bbox_to_anchor=(0.2, figure.get_figheight() - 0.54),
         bbox_transform=figure.dpi_scale_trans,
-        ncols=len(handles),
+        ncols=columns,
         frameon=False,
         fontsize=8.5,
         labelcolor=_MUTED,
