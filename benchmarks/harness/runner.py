@@ -72,7 +72,7 @@ def _blaming(row: Row) -> Iterator[None]:
     """Name the row whose inputs or reference cannot be made, as when memory runs out."""
     try:
         yield
-    except (RuntimeError, MemoryError) as error:
+    except (RuntimeError, ValueError, MemoryError) as error:
         raise InputError(f"{row.path}: {row.key}: cannot be run: {_first_line(error)}") from None
 
 

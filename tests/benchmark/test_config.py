@@ -127,6 +127,15 @@ def test_a_workload_that_outgrows_the_memory_is_named(tiny, monkeypatch, capsys)
     assert f"error: {tiny}: nms.plain: cannot be run: " in capsys.readouterr().err
 
 
+def test_a_workload_that_torchvision_refuses_is_named(tiny, monkeypatch, capsys):
+    monkeypatch.setattr(measure, "COPY_BYTES", 1 << 20)
+    # Its batch norms cannot train on one image.
+    model = "architecture: ssdlite320_mobilenet_v3_large, images: 1, image_size: [32, 32]"
+    tiny.write_text(f"model: {{lite: {{{model}, mode: training}}}}")
+    assert cli.main([str(tiny)]) == 2
+    assert f"error: {tiny}: model.lite: cannot be run: ValueError" in capsys.readouterr().err
+
+
 def test_the_script_runs_from_any_directory_and_names_a_missing_file(tmp_path):
     command = [sys.executable, cli.CONFIGS.parent / "benchmarks" / "run.py", "absent.yaml"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
