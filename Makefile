@@ -26,8 +26,14 @@ test: $(call extras,test demo benchmark) build
 	$(python) -m pytest $(ARGS)
 
 # Needs the system packages of .ci/install-tools.
-test-platforms: $(call extras,build test platforms)
+test-platforms: $(call extras,build test platforms) build/macos-torch
 	$(python) -m pytest tests/platforms -o faulthandler_timeout=1200 $(ARGS)
+
+# The libraries to link against for macOS: those of the oldest PyTorch that is supported.
+build/macos-torch: | $(call extras,build)
+	$(python) -m pip install -q --no-deps --no-compile --only-binary :all: --upgrade \
+	  --platform macosx_14_0_arm64 --python-version 3.12 --target $@.partial torch==2.10.0
+	mv $@.partial $@
 
 benchmark: $(call extras,benchmark) build
 	$(python) benchmarks/run.py $(ARGS)
@@ -54,7 +60,7 @@ format: $(call extras,lint)
 	$(scripts)clang-format -i $(cpp_files)
 
 clean:
-	rm -rf build *.egg-info detection_ops/_C.*.so detection_ops/_C.*.json
+	rm -rf build *.egg-info detection_ops/_C.*.so detection_ops/_C.*.json detection_ops/libdetection_ops.*
 
 ifneq ($(VENV),)
 $(VENV)/bin/python:

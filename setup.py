@@ -1,4 +1,4 @@
-"""Builds `detection_ops._C`. The metadata is in pyproject.toml, and the work in build_support/."""
+"""Builds the library and `_C`. The metadata is in pyproject.toml, and the work in build_support."""
 
 import sys
 from pathlib import Path

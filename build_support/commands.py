@@ -18,12 +18,13 @@ from setuptools.errors import CompileError
 from build_support import report
 from build_support.find import inspect_host
 from build_support.host import BuildError
+from build_support.linking import library_name
 from build_support.runner import build
 from build_support.trial import make_tried_plan
 
 
 class BuildExtension(build_ext):
-    """Builds `_C`, and beside it a record of how: `_C.<tag>.json`."""
+    """Builds `_C`, and beside it the library and a record of how: `_C.<tag>.json`."""
 
     def build_extension(self, extension: Extension) -> None:
         target = Path(self.get_ext_fullpath(extension.name))
@@ -40,13 +41,17 @@ class BuildExtension(build_ext):
     def copy_extensions_to_source(self) -> None:
         super().copy_extensions_to_source()
         for extension in self.extensions:
-            record = _record_of(self.get_ext_filename(extension.name))
-            shutil.copyfile(Path(self.build_lib, record), record)
+            for file in _companions(self.get_ext_filename(extension.name)):
+                Path(file).unlink(missing_ok=True)  # a running program may have it mapped
+                shutil.copy(Path(self.build_lib, file), file)
 
     def get_output_mapping(self) -> dict[str, str]:
         """Strict editable installs link only to the files that are listed here."""
         modules = super().get_output_mapping()
-        return modules | {_record_of(built): _record_of(copy) for built, copy in modules.items()}
+        mapping = dict(modules)
+        for built, copy in modules.items():
+            mapping.update(zip(_companions(built), _companions(copy), strict=True))
+        return mapping
 
     def _work_dir(self) -> Path:
         if self.editable_mode:  # where `build_temp` is a new folder each time
@@ -64,6 +69,10 @@ def _repeat_on_terminal(lines: list[str]) -> None:
 
 def _record_of(module: str | Path) -> str:
     return str(Path(module).with_suffix(".json"))
+
+
+def _companions(module: str) -> tuple[str, str]:
+    return _record_of(module), str(Path(module).with_name(library_name(sys.platform)))
 
 
 class Develop(Command):

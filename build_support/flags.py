@@ -1,11 +1,10 @@
-"""Spells a plan as command lines for GCC and Clang, MSVC and nvcc.
+"""Spells a plan as compile commands for GCC and Clang, MSVC and nvcc.
 
 No compiler may fuse a multiply and an add: it rounds differently, and the twins must decide alike.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
 from itertools import takewhile
 from pathlib import Path
 
@@ -32,12 +31,12 @@ def compile_command(plan: Plan, unit: Unit, output: Path) -> list[str]:
 
 def _cxx(plan: Plan, unit: Unit) -> list[str]:
     host = plan.host
-    command = [*plan.compiler.command, *_code_generation(plan), *_macos_target(plan)]
+    command = [*plan.compiler.command, *_code_generation(plan), *macos_target_flags(plan)]
     if plan.cuda:
         command.append("-DDETECTION_OPS_WITH_CUDA")
     if unit.vector_bytes is not None:
         command.append(f"-DOPS_VECTOR_BYTES={unit.vector_bytes}")
-    folders = (*host.python.include_dirs, *host.torch.include_dirs)
+    folders = (*(host.python.include_dirs if unit.is_binding else ()), *host.torch.include_dirs)
     if plan.compiler.family == "msvc":
         command += ["/nologo", "/std:c++17", "/permissive-", "/W3", "/external:W0"]
         command += ["/Od", "/Z7"] if plan.debug else ["/O2"]
@@ -69,62 +68,6 @@ def _nvcc(plan: Plan) -> list[str]:
     ]
 
 
-def link_command(
-    plan: Plan,
-    objects: Sequence[Path],
-    target: Path,
-    only_undefined: Collection[str] | None = None,
-) -> list[str]:
-    """With `only_undefined`, the link fails on any other undefined symbol."""
-    host = plan.host
-    libraries = [(host.torch.library_dir, "torch_cpu")]
-    if plan.cuda and plan.cuda.toolkit.library_dir:
-        libraries.append((plan.cuda.toolkit.library_dir, "cudart_static"))
-    if host.python.library:
-        libraries.append((host.python.library.parent, host.python.library.stem))
-
-    command = [*plan.compiler.command, *map(str, objects)]
-    if plan.compiler.family == "msvc":
-        # The import library is of no use, and beside the target it would end up in the wheel.
-        command += ["/nologo", "/LD", f"/Fe{target}", "/link", f"/IMPLIB:{objects[0]}.lib"]
-        command += [f"/LIBPATH:{folder}" for folder, _ in libraries]
-        command += [f"{name}.lib" for _, name in libraries]
-        # The static CUDA runtime asks for the static C runtime, and Python uses the shared one.
-        return [*command, "/NODEFAULTLIB:LIBCMT", *(["/DEBUG"] if plan.debug else [])]
-
-    command += ["-shared", "-o", str(target), *_macos_target(plan)]
-    command += [word for folder, name in libraries for word in (f"-L{folder}", f"-l{name}")]
-    if host.system == "darwin":
-        command += _macos_linking(only_undefined)
-    elif host.system != "win32":
-        command += _elf_linking(only_undefined)
-    return command
-
-
-# The package imports torch first, which loads its libraries. The run paths are for tools that open
-# `_C` alone, and are relative so that a wheel can be installed anywhere.
-
-
-def _elf_linking(only_undefined: Collection[str] | None) -> list[str]:
-    words = [
-        "-ldl",
-        "-lrt",
-        "-pthread",
-        "-Wl,--exclude-libs,ALL",
-        "-Wl,-rpath,$ORIGIN/../torch/lib",
-    ]
-    if only_undefined is None:
-        return words
-    return [*words, "-Wl,--no-undefined", *(f"-Wl,--defsym={name}=0" for name in only_undefined)]
-
-
-def _macos_linking(only_undefined: Collection[str] | None) -> list[str]:
-    words = ["-Wl,-rpath,@loader_path/../torch/lib"]
-    if only_undefined is None:
-        return [*words, "-undefined", "dynamic_lookup"]
-    return [*words, *(f"-Wl,-U,{name}" for name in only_undefined)]
-
-
 def _language(plan: Plan) -> list[str]:
     return ["-std=c++17", *(["-O0", "-g"] if plan.debug else ["-O3"])]
 
@@ -138,7 +81,7 @@ def _code_generation(plan: Plan) -> list[str]:
     return [*position, "-fvisibility=hidden", "-ffp-contract=off"]
 
 
-def _macos_target(plan: Plan) -> list[str]:
+def macos_target_flags(plan: Plan) -> list[str]:
     if plan.macos_target is None:
         return []
     version = dotted(plan.macos_target)

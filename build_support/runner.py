@@ -6,17 +6,19 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from build_support.flags import compile_command, link_command
+from build_support.flags import compile_command
 from build_support.host import BuildError, Compiler
+from build_support.linking import is_sanitized, library_command, library_name, module_command
 from build_support.plan import Plan
 from build_support.sources import SOURCE_ROOT, Unit, find_units
 
 
 def build(plan: Plan, work_dir: Path, target: Path) -> None:
+    """Builds the module `target`, and the library beside it."""
     try:
         _compile_and_link(plan, work_dir, target)
     except BuildError as error:
@@ -43,15 +45,28 @@ def _compile_and_link(plan: Plan, work_dir: Path, target: Path) -> None:
         _update(output, inputs, recipe, stamp, lambda: run(command, compiler))
         return output
 
-    def link() -> str:
-        refuse_undefined_symbols(plan, objects, work_dir / "strict-link")
-        return run(link_command(plan, objects, target), plan.compiler)
-
+    units = find_units(with_cuda=plan.cuda is not None)
     # When one file fails, `map` cancels those that have not started.
     with ThreadPoolExecutor(plan.jobs) as pool:
-        objects = list(pool.map(compile_one, find_units(with_cuda=plan.cuda is not None)))
-    recipe = str(link_command(plan, objects, target))
-    _update(target, objects, recipe, work_dir / "link.command", link)
+        objects = dict(zip(units, pool.map(compile_one, units), strict=True))
+    link(plan, objects, work_dir, target)
+
+
+def link(plan: Plan, objects: Mapping[Unit, Path], work_dir: Path, target: Path) -> None:
+    library = target.with_name(library_name(plan.host.system))
+    kernels = [path for unit, path in objects.items() if not unit.is_binding]
+    command = library_command(plan, kernels, library, work_dir)
+    stamp = work_dir / "library.command"
+    _update(library, kernels, str(command), stamp, lambda: run(command, plan.compiler))
+
+    binding = [path for unit, path in objects.items() if unit.is_binding]
+    lenient = module_command(plan, binding, library, target, work_dir)
+
+    def link_module() -> str:
+        _refuse_undefined_symbols(plan, binding, library, work_dir)
+        return run(lenient, plan.compiler)
+
+    _update(target, [*binding, library], str(lenient), work_dir / "module.command", link_module)
 
 
 def run(command: Sequence[str], compiler: Compiler) -> str:
@@ -74,14 +89,16 @@ def run(command: Sequence[str], compiler: Compiler) -> str:
     raise BuildError(f"this command failed:\n{line}\n{output}")
 
 
-def refuse_undefined_symbols(plan: Plan, objects: list[Path], scratch: Path) -> None:
+def _refuse_undefined_symbols(
+    plan: Plan, objects: list[Path], library: Path, work_dir: Path
+) -> None:
     """Outside Windows, a module must be linked leniently, as Python's symbols come at import."""
-    sanitized = any(word.startswith("-fsanitize") for word in plan.compiler.command)
-    if plan.host.system == "win32" or plan.host.nm is None or sanitized:  # so do a sanitizer's
+    if plan.host.system == "win32" or plan.host.nm is None or is_sanitized(plan):
         return
     undefined = run([plan.host.nm, "-u", *map(str, objects)], plan.compiler).split()
     python_symbols = sorted({name for name in undefined if re.fullmatch(r"_*Py\w+", name)})
-    run(link_command(plan, objects, scratch, python_symbols), plan.compiler)
+    scratch = work_dir / "strict-link"
+    run(module_command(plan, objects, library, scratch, work_dir, python_symbols), plan.compiler)
     scratch.unlink()
 
 

@@ -22,6 +22,11 @@ class Unit:
     def is_cuda(self) -> bool:
         return self.source.suffix == ".cu"
 
+    @property
+    def is_binding(self) -> bool:
+        """Whether it belongs to `_C`. The rest is the library, which never sees Python."""
+        return SOURCE_ROOT / "python" in self.source.parents
+
     def __str__(self) -> str:
         width = "" if self.vector_bytes is None else f".{self.vector_bytes}"
         return f"{self.source}{width}"

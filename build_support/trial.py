@@ -8,8 +8,9 @@ from pathlib import Path
 
 from build_support.flags import compile_command
 from build_support.host import BuildError, Host, Rejection
+from build_support.linking import library_command
 from build_support.plan import Plan, make_plan
-from build_support.runner import refuse_undefined_symbols, run
+from build_support.runner import run
 from build_support.sources import Unit
 from build_support.toolchain import CANNOT_LINK
 
@@ -62,7 +63,8 @@ def _failure(plan: Plan, name: str, text: str) -> str | None:
             return str(error)
         try:
             if source.suffix == ".cpp":
-                refuse_undefined_symbols(plan, [compiled], Path(folder, "linked"))
+                link = library_command(plan, [compiled], Path(folder, "linked"), Path(folder))
+                run(link, plan.compiler)
         except BuildError as error:
             return f"error: {CANNOT_LINK}\n{error}"
     return None

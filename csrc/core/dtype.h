@@ -26,7 +26,7 @@ OPS_INLINE constexpr bool is_floating(DType dtype) {
   return dtype <= DType::kFloat64;
 }
 
-// Integer boxes are compared in float64, where areas below 2^53 are exact.
+// Integer boxes are compared in float64: exact for areas below 2^52, as the union adds two.
 OPS_INLINE bool needs_float64(DType dtype) {
   return dtype == DType::kFloat64 || !is_floating(dtype);
 }

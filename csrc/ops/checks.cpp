@@ -70,7 +70,7 @@ void Checks::has_type(const Tensor& tensor, const std::string& name, ScalarType 
 
 void Checks::fail(const std::string& name, const std::string& expected,
                   const std::string& got) const {
-  raise_value_error(op_ + (": " + name) + " must be " + expected + ", got " + got);
+  throw_invalid_argument(op_ + (": " + name) + " must be " + expected + ", got " + got);
 }
 
 }  // namespace detection_ops

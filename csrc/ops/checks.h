@@ -1,4 +1,4 @@
-// Argument checks. Each failure is a ValueError that names the op and the argument, and says what
+// Argument checks. Each failure (see errors.h) names the op and the argument, and says what
 // was expected and what came.
 #pragma once
 

@@ -68,7 +68,7 @@ void TorchContext::Free::operator()(void* memory) const {
 void* TorchContext::allocate_bytes(int64_t bytes) {
   void* memory = nullptr;
   if (bytes > 0 && shim().allocate(bytes, &memory) != AOTI_TORCH_SUCCESS) {
-    raise_out_of_memory("CUDA", static_cast<double>(bytes));
+    throw_out_of_memory("CUDA", static_cast<double>(bytes));
   }
   return scratch_.emplace_back(memory).get();
 }

@@ -1,11 +1,14 @@
 #include "ops/tensors.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "ops/errors.h"
 
 namespace detection_ops {
 namespace {
+
+constexpr size_t kMaxAxes = 8;
 
 const char* device_name(const Tensor& tensor) {
   return tensor.is_cuda() ? "CUDA" : "CPU";
@@ -27,7 +30,7 @@ Tensor allocate(const Tensor& like, ScalarType type, Sizes sizes, Sizes strides)
   // The stable ABI reports only that the call failed.
   auto bytes = static_cast<double>(aoti_torch_dtype_element_size(dtype));
   for (const int64_t size : sizes) bytes *= static_cast<double>(size);
-  raise_out_of_memory(device_name(like), bytes);
+  throw_out_of_memory(device_name(like), bytes);
 }
 
 // Only results are ever written through these pointers. Asking for a mutable one would make
@@ -63,9 +66,11 @@ std::optional<DType> dtype_of(const Tensor& tensor) {
 
 Tensor allocate_dense(const Tensor& like, ScalarType type, std::initializer_list<int64_t> shape) {
   const Sizes sizes(shape);
-  std::array<int64_t, 3> strides = {1, 1, 1};
-  for (size_t axis = sizes.size() - 1; axis > 0; --axis) {
-    strides.at(axis - 1) = strides.at(axis) * max(sizes[axis], 1);
+  std::array<int64_t, kMaxAxes> strides = {};
+  int64_t stride = 1;
+  for (size_t axis = sizes.size(); axis-- > 0;) {
+    strides.at(axis) = stride;
+    if (axis > 0) stride *= max(sizes[axis], 1);
   }
   return allocate(like, type, sizes, {strides.data(), sizes.size()});
 }
@@ -74,7 +79,7 @@ Tensor allocate_4d(const Tensor& like, ScalarType type, const Shape4d& shape, bo
   // The strides are PyTorch's own for each format, also where a size is zero.
   const auto [n, c, h, w] = shape;
   const double row_elements = static_cast<double>(max(c, 1)) * static_cast<double>(h * w);
-  if (row_elements > 0x1p62) raise_out_of_memory(device_name(like), row_elements);
+  if (row_elements > 0x1p62) throw_out_of_memory(device_name(like), row_elements);
   if (channels_last) return allocate(like, type, {n, c, h, w}, {h * w * c, 1, w * c, c});
   const int64_t row = max(w, 1);
   const int64_t map = max(h, 1) * row;
@@ -98,6 +103,7 @@ View2d view_2d(const Tensor& tensor) {
 StridedView strided_view(const Tensor& tensor) {
   const Sizes strides = tensor.strides();
   StridedView array = {data_of(tensor), {}, dtype_of(tensor).value_or(DType{})};
+  if (strides.size() > std::size(array.strides)) throw std::logic_error("too many axes for a view");
   std::copy(strides.begin(), strides.end(), array.strides);
   return array;
 }

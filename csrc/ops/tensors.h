@@ -15,7 +15,7 @@ using Shape4d = std::array<int64_t, 4>;
 // Empty for types that no kernel reads. Booleans read as bytes.
 std::optional<DType> dtype_of(const Tensor& tensor);
 
-// These allocate on the device of `like`, and raise torch.OutOfMemoryError if CUDA memory runs out.
+// These allocate on the device of `like`, and throw (see errors.h) if memory runs out.
 Tensor allocate_dense(const Tensor& like, ScalarType type, std::initializer_list<int64_t> shape);
 Tensor allocate_4d(const Tensor& like, ScalarType type, const Shape4d& shape, bool channels_last);
 

@@ -17,7 +17,7 @@ def package(tmp_path):
 def checkout(tmp_path):
     """An unbuilt copy of what an install needs, at a path with a space."""
     copy = tmp_path / "a checkout"
-    built = shutil.ignore_patterns("__pycache__", "_C.*.*")
+    built = shutil.ignore_patterns("__pycache__", "_C.*.*", "libdetection_ops.*")
     for folder in ("build_support", "csrc", "detection_ops"):
         shutil.copytree(ROOT / folder, copy / folder, ignore=built)
     for file in ("LICENSE", "MANIFEST.in", "README.md", "pyproject.toml", "setup.py"):

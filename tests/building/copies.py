@@ -6,7 +6,10 @@ import sys
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
+from build_support.linking import library_name
+
 EXTENSION = f"_C{EXTENSION_SUFFIXES[0]}"
+LIBRARY = library_name(sys.platform)
 RECORD = Path(EXTENSION).with_suffix(".json").name
 
 

@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 
-from tests.building.copies import EXTENSION, RECORD
+from tests.building.copies import EXTENSION, LIBRARY, RECORD
 from tests.building.environments import Environment
 
 # pip's isolation keeps the interpreter, and takes its packages off the path.
@@ -44,8 +44,9 @@ def environment(tmp_path):
 @pytest.fixture
 def tiny_checkout(checkout):
     shutil.rmtree(checkout / "csrc")
-    (checkout / "csrc").mkdir()
-    (checkout / "csrc/module.cpp").write_text(TINY_MODULE)
+    (checkout / "csrc/python").mkdir(parents=True)
+    (checkout / "csrc/kernel.cpp").write_text("int kernel() { return 0; }\n")
+    (checkout / "csrc/python/module.cpp").write_text(TINY_MODULE)
     return checkout
 
 
@@ -109,7 +110,9 @@ def test_a_prerelease_of_2_10_stops_pip_but_not_the_build(environment, checkout)
 def test_develop_plans_and_compiles_once(environment, tiny_checkout, commands):
     log = environment.python("setup.py", *commands.split(), cwd=tiny_checkout)
     assert log.count("CPU only, as FORCE_CUDA=0") == log.count("building module.cpp") == 1
-    assert {EXTENSION, RECORD} <= {path.name for path in tiny_checkout.glob("detection_ops/_C.*")}
+    assert {EXTENSION, LIBRARY, RECORD} <= {
+        path.name for path in tiny_checkout.glob("detection_ops/*")
+    }
     assert (environment.packages() / "detection_ops.pth").read_text() == f"{tiny_checkout}\n"
 
 
@@ -139,4 +142,4 @@ def test_the_sdist_and_the_wheel_are_whole(environment, tiny_checkout):
         assert package | rest <= {name.partition("/")[2] for name in sdist.getnames()}
     with zipfile.ZipFile(next(tiny_checkout.glob("dist/*.whl"))) as wheel:
         installed = {name for name in wheel.namelist() if ".dist-info/" not in name}
-    assert installed == package | {f"detection_ops/{EXTENSION}", f"detection_ops/{RECORD}"}
+    assert installed == package | {f"detection_ops/{name}" for name in (EXTENSION, LIBRARY, RECORD)}

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from build_support.flags import compile_command, compile_flags, link_command
+from build_support.flags import compile_command, compile_flags
 from build_support.host import BuildError, Compiler, Rejection
+from build_support.linking import library_command, library_name, module_command
 from build_support.report import describe
 from build_support.sources import Unit
 from tests.building.hosts import (
@@ -31,7 +32,13 @@ UNSUPPORTED = "error: unsupported GNU version! The nvcc flag '-allow-unsupported
 
 
 def link_line(plan):
-    return link_command(plan, [Path("a.o")], Path("_C.so"))
+    library = Path("package", library_name(plan.host.system))
+    return library_command(plan, [Path("a.o")], library, Path("work"))
+
+
+def module_line(plan, only_undefined=None):
+    library = Path("package", library_name(plan.host.system))
+    return module_command(plan, [Path("a.o")], library, Path("_C.so"), Path("work"), only_undefined)
 
 
 def notices(plan):
@@ -178,7 +185,7 @@ def test_the_macos_target_suits_pytorch(wheel, asked, target, raised):
     [
         (LINUX, ["-ltorch_cpu", "-lcudart_static", "-ldl", "-Wl,-rpath,$ORIGIN/../torch/lib"]),
         (MACOS, ["-ltorch_cpu", "-Wl,-rpath,@loader_path/../torch/lib"]),
-        (WINDOWS, ["torch_cpu.lib", "cudart_static.lib", "python312.lib"]),
+        (WINDOWS, ["torch_cpu.lib", "cudart_static.lib"]),
     ],
     ids=["linux", "darwin", "win32"],
 )
@@ -186,8 +193,34 @@ def test_every_library_is_linked_by_name(host, words):
     assert set(words) <= set(link_line(plan_for(host)))
 
 
+@pytest.mark.parametrize(
+    ("host", "words"),
+    [
+        (LINUX, [str(Path("package/libdetection_ops.so")), "-Wl,-rpath,$ORIGIN"]),
+        (MACOS, [str(Path("package/libdetection_ops.dylib")), "-Wl,-rpath,@loader_path"]),
+        (WINDOWS, [str(Path("work/libdetection_ops.lib")), "python312.lib"]),
+    ],
+    ids=["linux", "darwin", "win32"],
+)
+def test_the_module_finds_the_library_beside_it(host, words):
+    assert set(words) <= set(module_line(plan_for(host)))
+
+
+@pytest.mark.parametrize("host", [LINUX, MACOS, WINDOWS], ids=lambda host: host.system)
+def test_only_the_module_sees_python(host):
+    plan = plan_for(host)
+    assert "python" not in " ".join([*compile_flags(plan, CPP), *link_line(plan)]).lower()
+    assert str(PYTHON.include_dirs[0]) in " ".join(
+        compile_flags(plan, Unit(Path("csrc/python/a.cpp")))
+    )
+
+
+def test_msvc_writes_the_import_library_that_the_module_links_to():
+    assert f"/IMPLIB:{Path('work/libdetection_ops.lib')}" in link_line(plan_for(WINDOWS))
+
+
 def test_the_strict_link_on_macos_excuses_only_pythons_symbols():
-    command = link_command(plan_for(MACOS), [Path("a.o")], Path("_C.so"), ["_PyErr_Clear"])
+    command = module_line(plan_for(MACOS), ["_PyErr_Clear"])
     assert "-Wl,-U,_PyErr_Clear" in command
     assert "dynamic_lookup" not in command
 

@@ -14,6 +14,7 @@ from build_support.report import describe
 from build_support.trial import make_tried_plan
 from tests.building.hosts import plan_for
 
+LINKED = {"libdetection_ops", "out"}
 TARGET = Path("out dir/out.so")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses GCC's flags or a script")
 
@@ -36,6 +37,8 @@ def cuda_plan(host):
 def project(tmp_path, monkeypatch):
     (tmp_path / "a project/csrc/core").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "a project")
+    Path("csrc/python").mkdir()
+    write("python/module.cpp", "int bound() { return 0; }")
 
 
 @pytest.fixture
@@ -59,26 +62,34 @@ def test_a_change_rebuilds_only_what_it_affects(build, host):
     write("core/outer.h", '#include "inner header.h"')
     write("a.cpp", '#include "core/outer.h"\nint a() { return kValue; }')
     write("b.cpp", "int b() { return 2; }")
-    assert build() == {"a", "b", "out"}
+    assert build() == {"a", "b", "module", *LINKED}
     assert build() == set()
 
     # Only the inner header is left newer than the object.
     [a_object] = Path("work dir/csrc").glob("a.cpp.o*")
     for seconds, path in enumerate(["csrc/a.cpp", "csrc/core/outer.h", a_object]):
         os.utime(path, (seconds, seconds))
-    assert build() == {"a", "out"}
+    assert build() == {"a", *LINKED}
+    write("python/module.cpp", "int bound() { return 1; }")
+    os.utime(next(Path("work dir/csrc/python").glob("module.cpp.o*")), (0, 0))
+    assert build() == {"module", "out"}
 
-    assert build(debug="1") == {"a", "b", "out"}
-    assert build(debug="1", torch=replace(host.torch, version="9.0")) == {"a", "b", "out"}
+    assert build(debug="1") == {"a", "b", "module", *LINKED}
+    assert build(debug="1", torch=replace(host.torch, version="9.0")) == {
+        "a",
+        "b",
+        "module",
+        *LINKED,
+    }
     Path("csrc/b.cpp").unlink()
-    assert build(debug="1", torch=replace(host.torch, version="9.0")) == {"out"}
+    assert build(debug="1", torch=replace(host.torch, version="9.0")) == LINKED
 
 
 def test_a_cpu_build_leaves_out_cuda_and_compiles_simd_for_each_width(build):
     Path("csrc/cuda/roi/forward").mkdir(parents=True)
     write("cuda/roi/forward/kernel.cu", "not CUDA")
     write("loops.simd.cpp", "template <int> void f() {}\ntemplate void f<OPS_VECTOR_BYTES>();")
-    assert build() == {"loops", "out"}
+    assert build() == {"loops", "module", *LINKED}
     objects = {path.stem for path in Path("work dir/csrc").glob("*.o*")}
     assert objects == {f"loops.simd.cpp.{width}" for width in (0, 16, 32, 64)}
 
@@ -92,7 +103,7 @@ def test_a_failure_shows_the_command_and_its_output(build):
 def test_a_prerelease_of_2_10_builds_unless_it_lacks_what_is_used(build, host):
     torch = replace(host.torch, version="2.10.0a0+b4e4ee81d3.nv25.12")
     write("a.cpp", "int a() { return 1; }")
-    assert build(torch=torch) == {"a", "out"}
+    assert build(torch=torch) == {"a", "module", *LINKED}
     write("a.cpp", "#include <torch/csrc/stable/added_later.h>")
     with pytest.raises(BuildError, match=r"(?s)added_later.*nv25\.12 is a pre-release of 2\.10"):
         build(torch=torch)
@@ -108,12 +119,20 @@ def test_a_prerelease_of_2_10_builds_unless_it_lacks_what_is_used(build, host):
 )
 def test_an_undefined_symbol_fails_at_link_time(build, declaration, name):
     exported = "#include <Python.h>\nPyMODINIT_FUNC PyInit_out() {{ return PyLong_FromLong({}); }}"
-    write("a.cpp", exported.format("1"))
-    assert build() == {"a", "out"}
-    write("a.cpp", f"{declaration}\n" + exported.format(f"{name}()"))
+    write("a.cpp", "int a() { return 1; }")
+    write("python/module.cpp", exported.format("1"))
+    assert build() == {"a", "module", *LINKED}
+    write("python/module.cpp", f"{declaration}\n" + exported.format(f"{name}()"))
     with pytest.raises(BuildError, match=name):
         build()
     assert not TARGET.exists()
+
+
+@pytest.mark.parametrize("name", ["forgotten", "Py_IsInitialized"])
+def test_the_library_may_lack_no_symbol_and_take_none_from_python(build, name):
+    write("a.cpp", f'extern "C" int {name}();\nint a() {{ return {name}(); }}')
+    with pytest.raises(BuildError, match=name):
+        build()
 
 
 @posix_only
@@ -184,6 +203,7 @@ def test_the_trial_finds_a_compiler_that_cannot_link_cxx(monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /usr/include")
 def test_pytorch_or_pybind11_may_be_in_the_compilers_own_folders(build, host):
-    write("a.cpp", "#include <cstdlib>\n#include <pybind11/pytypes.h>")
+    write("a.cpp", "#include <cstdlib>")
+    write("python/module.cpp", "#include <cstdlib>\n#include <pybind11/pytypes.h>")
     torch = replace(host.torch, include_dirs=(Path("/usr/include"), *host.torch.include_dirs))
-    assert build(torch=torch) == {"a", "out"}
+    assert build(torch=torch) == {"a", "module", *LINKED}

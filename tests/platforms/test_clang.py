@@ -29,6 +29,5 @@ def test_the_suite_passes_on_a_clang_build(pytestconfig, tmp_path):
         subprocess.run([sys.executable, *arguments], cwd=copy, env=environment, check=True)
 
     python("setup.py", "-q", "build_ext", "--inplace")
-    [extension] = copy.glob("detection_ops/_C.*.so")
-    assert b"clang version" in extension.read_bytes()
+    assert b"clang version" in (copy / "detection_ops/libdetection_ops.so").read_bytes()
     python("-m", "pytest", "-q", "-m", "not cuda and not large and not compile", *SUBSET)

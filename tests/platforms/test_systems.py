@@ -1,4 +1,4 @@
-"""Every C++ source compiles for macOS and Windows. Nothing is linked or run.
+"""Every C++ source compiles for macOS and Windows, and links for macOS. Nothing is run.
 
 zig is Clang with those systems' C headers and libc++. For Windows they are MinGW's, so this checks
 the system's types and calls, but not MSVC itself.
@@ -12,19 +12,21 @@ from pathlib import Path
 import pytest
 import ziglang
 
+from build_support.find.pytorch import read_torch
 from build_support.host import BuildError
-from build_support.runner import run
+from build_support.runner import link, run
 from build_support.sources import SOURCE_ROOT, Unit
 from tests.platforms.toolchains import CPP_UNITS, compile_all, plan_for, tool
 
 ZIG = str(Path(ziglang.__file__).with_name("zig"))
 TARGETS = {
-    "macos-arm64": ("aarch64-macos.11.0", "darwin", "arm64"),
+    "macos-arm64": ("aarch64-macos.14.0", "darwin", "arm64"),
     "macos-x86_64": ("x86_64-macos.11.0", "darwin", "x86_64"),
     "windows": ("x86_64-windows-gnu", "win32", "amd64"),
     "linux": ("x86_64-linux-gnu", "linux", "x86_64"),
 }
 MODULE = Unit(SOURCE_ROOT / "python/module.cpp")
+MACOS_TORCH = Path("build/macos-torch/torch").absolute()
 MACS = ["macos-arm64", "macos-x86_64"]
 # The objects are never run, and so they need no optimisation, symbols or run-time checks.
 QUICKLY = ["-O0", "-g0", "-fno-sanitize=undefined"]
@@ -32,27 +34,62 @@ GNU_ONLY = r"\b(?:__attribute__|__builtin_\w+|__int128|__restrict__|__typeof__|a
 
 
 @pytest.fixture(scope="module")
-def compile_for(host, tmp_path_factory):
+def plan_of(host, tmp_path_factory):
     headers = tmp_path_factory.mktemp("python")
     shutil.copytree(host.python.include_dirs[0], headers, dirs_exist_ok=True)
     shutil.copy(Path(__file__).with_name("pyconfig.h"), headers)
     python = replace(host.python, include_dirs=(headers,))
 
-    def compile_with_zig(name, units, *flags):
+    def plan_with_zig(name, **facts):
         target, system, machine = TARGETS[name]
         command = [ZIG, "c++", "-target", target]
-        plan = plan_for(host, command, "clang", system=system, machine=machine, python=python)
-        return compile_all(plan, units, tmp_path_factory.mktemp(name), [*QUICKLY, *flags])
+        facts |= {"system": system, "machine": machine, "python": python}
+        return plan_for(host, command, "clang", **facts)
+
+    return plan_with_zig
+
+
+@pytest.fixture(scope="module")
+def compile_for(plan_of, tmp_path_factory):
+    def compile_with_zig(name, units, *flags):
+        return compile_all(plan_of(name), units, tmp_path_factory.mktemp(name), [*QUICKLY, *flags])
 
     return compile_with_zig
 
 
-@pytest.mark.parametrize("name", MACS)
-def test_macos(compile_for, name):
-    objects = compile_for(name, CPP_UNITS)
-    module = objects[MODULE].read_bytes()
+def test_macos_on_intel_compiles(compile_for):
+    # There is no PyTorch to link against.
+    module = compile_for("macos-x86_64", CPP_UNITS)[MODULE].read_bytes()
     assert module.startswith(b"\xcf\xfa\xed\xfe")  # Mach-O
     assert b"_PyInit__C" in module
+
+
+def test_macos_links_against_pytorchs_wheel(plan_of, tmp_path):
+    assert MACOS_TORCH.is_dir(), "run `make build/macos-torch`"
+    plan = plan_of("macos-arm64", torch=read_torch(MACOS_TORCH), nm=None)
+    objects = compile_all(plan, CPP_UNITS, tmp_path, QUICKLY)
+    module, library = tmp_path / "_C.so", tmp_path / "libdetection_ops.dylib"
+    link(plan, objects, tmp_path, module)
+
+    def inspect(binary):
+        """Return the paths that it names, and the symbols that it looks up anywhere at load."""
+        headers = run([tool("llvm-objdump"), "--macho", "-p", str(binary)], plan.compiler)
+        symbols = run([tool("llvm-nm"), "-mu", str(binary)], plan.compiler)
+        paths = set(re.findall(r"(?:name|path) (@\S+)", headers))
+        return paths, re.findall(r"(\S+) \(dynamically looked up\)", symbols)
+
+    paths, unbound = inspect(library)
+    assert {"@rpath/libtorch_cpu.dylib", "@loader_path/../torch/lib"} <= paths
+    assert not unbound
+    paths, unbound = inspect(module)
+    assert paths >= {"@rpath/libdetection_ops.dylib", "@loader_path"}
+    assert unbound
+    assert all(re.match("_+Py", name) for name in unbound)
+
+    # The link can fail: this object defines what others call.
+    del objects[Unit(SOURCE_ROOT / "ops/errors.cpp")]
+    with pytest.raises(BuildError, match="undefined symbol"):
+        link(plan, objects, tmp_path, module)
 
 
 def test_windows(compile_for):
@@ -60,6 +97,10 @@ def test_windows(compile_for):
     flags = ["-DDETECTION_OPS_WITH_CUDA", "-pedantic", "-Wno-c2y-extensions"]
     objects = compile_for("windows", CPP_UNITS, *flags)
     assert b"-export:PyInit__C" in objects[MODULE].read_bytes()
+    assert (
+        b"-export:_ZN13detection_ops7library"
+        in objects[Unit(SOURCE_ROOT / "ops/library.cpp")].read_bytes()
+    )
     assert b"GetProcAddress" in objects[Unit(SOURCE_ROOT / "ops/cuda_context.cpp")].read_bytes()
 
 

@@ -62,7 +62,7 @@ Tensor roi_align(const std::vector<Tensor>& features, int64_t height, int64_t wi
                  const std::vector<double>& scales, int64_t sampling_ratio, bool aligned,
                  std::optional<double> canonical_scale, double canonical_level) {
   if (features.empty()) {
-    raise_value_error("multilevel_roi_align: features must hold a map, got none");
+    throw_invalid_argument("multilevel_roi_align: features must hold a map, got none");
   }
   // Only the pyramid form has a canonical scale, and messages use the name that the caller knows.
   const bool single = features.size() == 1 && !canonical_scale;

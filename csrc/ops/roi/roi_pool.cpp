@@ -77,6 +77,14 @@ Tensor roi_pool_backward(const Tensor& grad, const Tensor& argmax, int64_t image
 }
 
 // Fast paths for one [K, 5] tensor: boxing a list costs more than a small kernel.
+
+template <typename Twin>
+std::tuple<Tensor, Tensor> roi_pool_one(const Tensor& input, const Tensor& boxes, int64_t height,
+                                        int64_t width, double scale) {
+  return roi_pool<Twin>(input, height, width, /*channels_last=*/false, {boxes}, /*per_image=*/false,
+                        scale, /*with_argmax=*/true);
+}
+
 template <typename Twin>
 Tensor roi_pool_one_backward(const Tensor& grad, const Tensor& argmax, const Tensor& boxes,
                              double scale, int64_t images, int64_t height, int64_t width,
@@ -87,6 +95,7 @@ Tensor roi_pool_one_backward(const Tensor& grad, const Tensor& argmax, const Ten
 
 template <typename Twin>
 void implement(Library& library) {
+  library.impl("_roi_pool_one", TORCH_BOX(&roi_pool_one<Twin>));
   library.impl("_roi_pool_one_backward", TORCH_BOX(&roi_pool_one_backward<Twin>));
   library.impl("roi_pool", TORCH_BOX(&roi_pool<Twin>));
   library.impl("roi_pool_backward", TORCH_BOX(&roi_pool_backward<Twin>));
@@ -103,6 +112,11 @@ STABLE_TORCH_LIBRARY_FRAGMENT(detection_ops, library) {
       "roi_pool_backward(Tensor grad, Tensor argmax, SymInt batch_size, SymInt height, "
       "SymInt width, bool channels_last, Tensor[] boxes, bool per_image, float spatial_scale) "
       "-> Tensor");
+
+  // These never reach an exported program.
+  library.def(
+      "_roi_pool_one(Tensor input, Tensor boxes, SymInt height, SymInt width, float spatial_scale) "
+      "-> (Tensor, Tensor)");
   library.def(
       "_roi_pool_one_backward(Tensor grad, Tensor argmax, Tensor boxes, float spatial_scale, "
       "SymInt batch_size, SymInt height, SymInt width, bool channels_last) -> Tensor");
