@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,12 @@ OPS_EXPORT bool has_cuda();
 OPS_EXPORT const char* simd_path();
 OPS_EXPORT std::vector<std::string> simd_paths();
 OPS_EXPORT void set_simd_path(const std::string& name);
+
+// See core/variant.h. `on` is empty to leave the choice to the heuristic again.
+OPS_EXPORT std::vector<std::string> variants();
+OPS_EXPORT void force_variant(const std::string& name, std::optional<bool> on);
+// Those that have run since the last call.
+OPS_EXPORT std::vector<std::string> take_variants_run();
 
 enum class Error : uint8_t { kInvalidArgument, kOutOfMemory };
 

@@ -31,4 +31,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("_simd_path", &library::simd_path);
   module.def("_simd_paths", &library::simd_paths);
   module.def("_set_simd_path", &library::set_simd_path);
+  module.def("_variants", &library::variants);
+  module.def("_force_variant", &library::force_variant);
+  module.def("_take_variants_run", &library::take_variants_run);
 }

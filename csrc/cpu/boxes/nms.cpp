@@ -9,6 +9,7 @@
 #include "cpu/boxes/nms_bvh.h"
 #include "cpu/boxes/ranking.h"
 #include "cpu/boxes/solve.h"
+#include "cpu/boxes/variants.h"
 
 namespace detection_ops::cpu {
 namespace {
@@ -32,7 +33,9 @@ class Greedy {
     const Buckets groups(count, numbers.count(), [&](int rank) { return numbers[rows_[rank]]; });
 
     // Large groups use all threads in turn. The rest, and the BVHs, take a thread each.
-    const auto is_large = [&](int group) { return groups[group].count > tuning::kNmsLargeGroup; };
+    const auto is_large = [&](int group) {
+      return groups[group].count > tuning::kNmsLargeGroup || variants::bvh.wanted(false);
+    };
     static_assert(tuning::kBvhMinRemaining >= tuning::kNmsLargeGroup);
     std::vector<int> sparse;
     BoxList<T> kept;
@@ -61,7 +64,7 @@ class Greedy {
     kept.clear();
     for (int first = 0; first < group.count; first += tuning::kNmsPanel) {
       const int earlier = kept.size();
-      if (bvh_is_quicker(group.count, first, earlier)) return false;
+      if (variants::bvh.choose(bvh_is_quicker(group.count, first, earlier))) return false;
       const Buckets::Items panel = group.slice(first, tuning::kNmsPanel);
       if (earlier > 0) suppress_by_earlier_panels(panel, kept);
       for (const int rank : panel) {

@@ -8,6 +8,7 @@
 
 #include "core/boxes/sort_keys.h"
 #include "cpu/boxes/tuning.h"
+#include "cpu/boxes/variants.h"
 #include "cpu/common/memory.h"
 
 namespace detection_ops::cpu {
@@ -33,6 +34,10 @@ void radix_sort(Field Item::* field, int count, Item*& items, Item*& spare) {
   }
 }
 
+inline bool uses_radix_sort(int count) {
+  return count > 0 && variants::radix_sort.choose(count >= tuning::kRadixSortMinCount);
+}
+
 // The numbers in [0, count) by ascending `key_of(number)`, then ascending number.
 template <typename KeyOfItem>
 std::vector<int> sort_by(int count, const KeyOfItem& key_of) {
@@ -42,7 +47,7 @@ std::vector<int> sort_by(int count, const KeyOfItem& key_of) {
   Item* spare = items + count;
   for (int i = 0; i < count; ++i) items[i] = {key_of(i), static_cast<uint32_t>(i)};
 
-  if (count < tuning::kRadixSortMinCount) {
+  if (!uses_radix_sort(count)) {
     std::sort(items, items + count);
   } else if (!std::is_sorted(items, items + count)) {  // as scores are after a top-k
     radix_sort(&Item::score, count, items, spare);
@@ -57,7 +62,7 @@ std::vector<int> sort_by(int count, const KeyOfItem& key_of) {
 template <typename Key>
 void sort_in_place(SortKey<Key>* keys, int count) {
   using Item = SortKey<Key>;
-  if (count < tuning::kRadixSortMinCount) return std::sort(keys, keys + count);
+  if (!uses_radix_sort(count)) return std::sort(keys, keys + count);
   Scratch<Item> memory;
   Item* items = keys;
   Item* spare = memory.reserve(count);
@@ -73,7 +78,7 @@ template <typename Item>
 int partial_sort_approx(int64_t wanted, Item* items, int count) {
   constexpr int kSamples = 128;
   int front = count;
-  if (count > 2 * max(wanted, kSamples)) {
+  if (count > 2 * max(wanted, kSamples) && variants::partial_sort.choose(true)) {
     std::array<Item, kSamples> samples;
     for (int64_t i = 0; i < kSamples; ++i) samples[i] = items[i * count / kSamples];
     const auto chosen = samples.begin() + wanted * kSamples / count;

@@ -19,6 +19,7 @@
 #include "cpu/common/zero_fill.h"
 #include "cpu/roi/channel_block.h"
 #include "cpu/roi/decoded_rois.h"
+#include "cpu/roi/variants.h"
 
 namespace detection_ops::cpu {
 
@@ -71,9 +72,12 @@ class Backward {
         break;  // neither decision can change now
     }
     const bool busy = adds > worth_staging;
-    const bool whole = maps.channels > depth && worth_all_channels(maps, rois) &&
-                       (!busy || mostly_dense(maps, rois));
-    const bool staged = busy && !whole;
+    const bool whole = maps.channels > depth && has_vectors<T>(maps) && rois.count > 0 &&
+                       variants::all_channels.choose(worth_all_channels(rois) &&
+                                                     (!busy || mostly_dense(maps, rois)));
+    const bool staged =
+        rois.count > 0 && !whole &&
+        (!ChannelBlock<T>::kUsableInPlace || variants::backward_staging.choose(busy));
     if (whole) depth = maps.channels;
     work_ += pixel_work(staged ? adds + area : adds, maps.channels);
     if (!staged)
@@ -85,8 +89,7 @@ class Backward {
 
   // That spares a copy, and reads long runs of memory. It takes all the channels, as threads that
   // added to different channels of the same pixels would suffer false sharing.
-  bool worth_all_channels(const View4d& maps, Buckets::Items rois) const {
-    if (!has_vectors<T>(maps)) return false;
+  bool worth_all_channels(Buckets::Items rois) const {
     const double share =
         static_cast<double>(problem_.rois.count - rois_.rejected().count) / threads_;
     return rois.count <= tuning::kUnsplitMapMaxShare * share;

@@ -25,6 +25,7 @@
 #include "cpu/roi/channel_block.h"
 #include "cpu/roi/coverage.h"
 #include "cpu/roi/decoded_rois.h"
+#include "cpu/roi/variants.h"
 
 namespace detection_ops::cpu {
 
@@ -85,13 +86,16 @@ class Forward {
 
   void plan(const ChannelBlock<T>& map, Buckets::Items rois, int depth) {
     const bool output_bound = is_output_bound(map, rois);
-    if (!worth_staging(map.maps, rois)) {
-      const bool sorts = !output_bound && has_vectors<T>(map.maps) && worth_row_sorting(map);
+    if (!stages(map.maps, rois)) {
+      const bool sorts = has_vectors<T>(map.maps) &&
+                         variants::row_sort.choose(!output_bound && worth_row_sorting(map));
       if (sorts) rois = sorted_top_down(map.maps, rois);
       return add_runs({map, rois, Strategy::kInPlace, sorts}, tasks_);
     }
-    if (output_bound) return staged_maps_.push_back({map, rois, Strategy::kStagedMap});
-    const bool sorts = worth_row_sorting(map.part(0, depth));
+    if (map.size() > 0 && variants::staged_map.choose(output_bound)) {
+      return staged_maps_.push_back({map, rois, Strategy::kStagedMap});
+    }
+    const bool sorts = variants::row_sort.choose(worth_row_sorting(map.part(0, depth)));
     if (sorts) rois = sorted_top_down(map.maps, rois);
     for (int c = 0; c < map.channels.end; c += depth) {
       tasks_.push_back({map.part(c, depth), rois, Strategy::kStagedBlocks, sorts});
@@ -145,10 +149,14 @@ class Forward {
            features.size() * int64_t{sizeof(W)} >= tuning::kRowSortMinBytes;
   }
 
-  bool worth_staging(const View4d& maps, Buckets::Items rois) const {
+  bool stages(const View4d& maps, Buckets::Items rois) const {
     // An empty map has a null address, which cannot be offset to a channel.
     if (!ChannelBlock<T>::kUsableInPlace || maps.area() == 0) return true;
-    if (maps.stride_c == 1 || maps.channels < tuning::kNarrowChannels) return false;
+    return maps.stride_c != 1 && variants::forward_staging.choose(worth_staging(maps, rois));
+  }
+
+  bool worth_staging(const View4d& maps, Buckets::Items rois) const {
+    if (maps.channels < tuning::kNarrowChannels) return false;
     double reads = 0;
     double reached = 0;
     for (const int k : rois) {
@@ -205,7 +213,8 @@ class Forward {
     const View4d& maps = features.maps;
     Coverage& coverage = worker.coverage;
     cover(task, coverage);
-    const bool slides = task.top_down && coverage.window() < maps.height;
+    const bool slides =
+        task.top_down && coverage.window() < maps.height && variants::ring_buffer.choose(true);
     const int rows = slides ? static_cast<int>(coverage.window()) : maps.height;
     const int row_mask = slides ? rows - 1 : kAllRows;
     W* copy = worker.staged.reserve(int64_t{rows} * maps.width * features.channels.size());

@@ -2,6 +2,7 @@
 #include "cpu/roi/forward.h"
 #include "cpu/roi/solve.h"
 #include "cpu/roi/tap_table.h"
+#include "cpu/roi/variants.h"
 
 namespace detection_ops::cpu {
 namespace {
@@ -41,7 +42,8 @@ class AlignPooler {
             HwcView<T> bins) {
     const int64_t line = int64_t{taps_.columns.footprint.size()} * channels.size();
     T* lines = lines_.reserve(clamp(line, tuning::kLineBufferL1Values, tuning::kMaxLineBuffer));
-    kernels_.align_forward(map, taps_.rows, taps_.columns, channels.size(), bins, lines);
+    kernels_.align_forward(choose_method(map, channels.size(), bins), map, taps_.rows,
+                           taps_.columns, channels.size(), bins, lines);
   }
 
   void scatter(const WithTaps<T, RoiAlignBackward>& problem, int k, const Roi& roi,
@@ -51,6 +53,27 @@ class AlignPooler {
   }
 
  private:
+  AlignMethod choose_method(HwcView<const T> map, int channels, HwcView<T> bins) const {
+    const AxisTaps<T>& columns = taps_.columns;
+    const int64_t width = columns.footprint.size();
+    // A map with no rows has a null address, which cannot be offset to a column.
+    if (width == 0 || taps_.rows.footprint.empty()) return AlignMethod::kDirect;
+    const int64_t taps = columns.starts[columns.bins];
+    // Vectors along a row are worth some columns that no bin reads. Several channels can share
+    // their loops instead, which is quicker for short rows.
+    const bool long_rows = channels == 1 || taps >= tuning::kNchwLineMinTaps;
+    if (map.stride_x == 1 && width <= tuning::kMaxLineBuffer &&
+        variants::separable_nchw.choose(long_rows && width <= 2 * taps)) {
+      return AlignMethod::kSeparableNchw;
+    }
+    // Vectors across channels gain from a line buffer only if bins share its columns.
+    if (map.stride_c == 1 && bins.stride_c == 1 && width * channels <= tuning::kMaxLineBuffer &&
+        variants::separable_nhwc.choose(taps * 100 >= width * tuning::kLineMinUsePercent)) {
+      return AlignMethod::kSeparableNhwc;
+    }
+    return AlignMethod::kDirect;
+  }
+
   const RoiKernels<T>& kernels_ = simd_table<RoiSimd>();
   TapStore<T> store_;
   RoiTaps<T> taps_ = {};

@@ -1,6 +1,7 @@
 #include "cpu/roi/backward.h"
 #include "cpu/roi/forward.h"
 #include "cpu/roi/solve.h"
+#include "cpu/roi/variants.h"
 
 namespace detection_ops::cpu {
 namespace {
@@ -81,7 +82,8 @@ class MaxScatterer {
     const int depth = channels.size();
     const bool vectors = kernels_.unpool_masked != nullptr && depth >= tuning::kNarrowChannels &&
                          argmax_view.argmax.stride_c == 1 && sums.stride_c == 1;
-    if (vectors && adds_densely(grid, footprint_of(grid, roi, maps))) {
+    if (vectors &&
+        variants::masked_scatter.choose(adds_densely(grid, footprint_of(grid, roi, maps)))) {
       spans_.list(grid, roi, maps);
       kernels_.unpool_masked(bins, argmax_view, spans_.rows(), spans_.columns(), depth, sums);
     } else {

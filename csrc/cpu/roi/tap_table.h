@@ -5,6 +5,7 @@
 
 #include "cpu/roi/channel_block.h"
 #include "cpu/roi/decoded_rois.h"
+#include "cpu/roi/variants.h"
 
 namespace detection_ops::cpu {
 
@@ -69,7 +70,7 @@ class TapTable {
   // `by_blocks` is whether the maps are likely to be taken a block of channels at a time.
   template <typename Problem>
   TapTable(const Problem& problem, const Rois& rois, bool by_blocks) : grid_(problem.grid) {
-    if (!by_blocks) return;
+    if (!variants::shared_taps.wanted(by_blocks)) return;
     const Pyramid& features = problem.features;
     int64_t max_taps = 0;
     for (int level = 0; level < features.levels; ++level) {
@@ -77,7 +78,8 @@ class TapTable {
     }
     const int64_t bytes = TapStore<T>::slot_bytes(grid_, max_taps) + int64_t{sizeof(RoiTaps<T>)};
     const int64_t bins = problem.pooled.area() * problem.pooled.channels;
-    if (bytes * tuning::kSharedTapsMinRatio > bins * int64_t{sizeof(T)}) return;
+    const bool small = bytes * tuning::kSharedTapsMinRatio <= bins * int64_t{sizeof(T)};
+    if (!variants::shared_taps.choose(small)) return;
 
     const int count = problem.rois.count;
     store_.reserve(count, grid_, max_taps);

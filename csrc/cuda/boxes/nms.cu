@@ -1,5 +1,6 @@
 // Greedy NMS in linear memory: sort by score, then suppress pairwise or through a BVH.
 #include "cuda/boxes/nms.cuh"
+#include "cuda/boxes/variants.h"
 #include "cuda/common/result_length.cuh"
 
 namespace detection_ops::cuda {
@@ -8,7 +9,8 @@ namespace {
 template <typename T>
 void suppress(const Nms& problem, int* length, Context& context) {
   const int count = problem.boxes.rows;
-  const auto run = count <= tuning::kPairwiseMaxCount ? nms_pairwise<T> : nms_bvh<T>;
+  const bool large = count > tuning::kPairwiseMaxCount || variants::bvh.wanted(false);
+  const auto run = variants::bvh.record(large) ? nms_bvh<T> : nms_pairwise<T>;
   run({rank_by_score<T>(problem, context), problem.rule.in<T>(), count, problem.max_output,
        problem.kept, length},
       context);

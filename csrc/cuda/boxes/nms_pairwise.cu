@@ -6,6 +6,7 @@
 // until all its boxes are decided. Small calls are bound by that dependency chain, and large ones
 // by the IoU tests.
 #include "cuda/boxes/nms.cuh"
+#include "cuda/boxes/variants.h"
 #include "cuda/common/block.cuh"
 #include "cuda/common/launch.cuh"
 
@@ -203,7 +204,8 @@ void nms_pairwise(const RankedNms<T>& nms, Context& context) {
   const LaunchConfig shape = {ceil_div(nms.count, kWarpSize), 1, kThreads};
   // Sorted by group, there is no early exit.
   const bool stops_early = nms.max_output < nms.count / tuning::kEarlyExitDivisor;
-  if (!nms.ranked.groups || nms.count < tuning::kGroupSortMinCount || stops_early) {
+  if (!nms.ranked.groups ||
+      !variants::group_sort.choose(nms.count >= tuning::kGroupSortMinCount && !stops_early)) {
     return launch(pairwise_kernel<T>, context, shape, nms);
   }
   RankedNms<T> by_group = nms;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/boxes/tuning.h"
+#include "cuda/boxes/variants.h"
 #include "cuda/common/launch.cuh"
 #include "cuda/common/vector.cuh"
 #include "cuda/common/warp.cuh"
@@ -97,7 +98,7 @@ __global__ void __launch_bounds__(kRankThreads)
 template <typename Key, typename KeyOfRow, typename Emit>
 void rank_sort(const KeyOfRow& key_of, int count, const Emit& emit, Context& context) {
   const LaunchConfig shape = {ceil_div(count, kWarpSize), 1, kRankThreads};
-  if (count <= tuning::kRankSortMaxCount) {
+  if (!variants::tiled_rank_sort.choose(count > tuning::kRankSortMaxCount)) {
     return launch(rank_kernel<Key, KeyOfRow, Emit>, context, shape, key_of, count, count, emit);
   }
   const SortedTiles<Key> tiles = {context.allocate<Key>(count), context.allocate<int>(count)};

@@ -1,5 +1,6 @@
 #include "cuda/boxes/rank_sort.cuh"
 #include "cuda/boxes/ranking.cuh"
+#include "cuda/boxes/variants.h"
 #include "cuda/common/radix_sort.cuh"
 
 namespace detection_ops::cuda {
@@ -66,7 +67,7 @@ RankedBoxes<T> rank_by_score(const Nms& problem, Context& context) {
   const int count = problem.scores.rows;
   const Scatter<T, InputBoxes<T>> put = {{problem},
                                          allocate_ranked<T>(count, problem.grouped(), context)};
-  if (count > tuning::kTiledRankSortMaxCount) {
+  if (!variants::rank_sort.choose(count <= tuning::kTiledRankSortMaxCount)) {
     launch(scatter_kernel<T>, context, elementwise_config(count),
            rows_by_score(problem.scores, context), count, put);
   } else {

@@ -3,6 +3,7 @@
 
 #include "cuda/roi/solve.h"
 #include "cuda/roi/tuning.h"
+#include "cuda/roi/variants.h"
 
 namespace detection_ops::cuda {
 
@@ -17,7 +18,8 @@ inline bool may_transpose(const View4d& pooled) {
 // enough.
 inline View4d transpose_pooled(const RoiProblem& problem, int64_t min_elements, Context& context) {
   const View4d& pooled = problem.pooled;
-  const bool worth = may_transpose(pooled) && pooled.elements() >= min_elements;
+  const bool worth = pooled.stride_c != 1 && may_transpose(pooled) &&
+                     variants::transpose_grad.choose(pooled.elements() >= min_elements);
   return worth ? transpose({{pooled}, 1}, problem.dtype, context).maps[0] : pooled;
 }
 

@@ -46,13 +46,15 @@ struct ArgmaxView {
   uint32_t map_area;
 };
 
+enum class AlignMethod : uint8_t { kDirect, kSeparableNhwc, kSeparableNchw };
+
 // T is float or double.
 template <typename T>
 struct RoiKernels {
   // `lines` has room for the channels of the footprint's columns, or for tuning::kMaxLineBuffer
   // values, and for at least tuning::kLineBufferL1Values.
-  void (*align_forward)(HwcView<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                        int channels, HwcView<T> bins, T* lines);
+  void (*align_forward)(AlignMethod method, HwcView<const T> map, const AxisTaps<T>& rows,
+                        const AxisTaps<T>& columns, int channels, HwcView<T> bins, T* lines);
   // Adds to `map`. `bins` has adjacent channels.
   void (*align_backward)(HwcView<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
                          int channels, HwcView<T> map);

@@ -158,26 +158,20 @@ void align_direct(HwcView<const T> map, const AxisTaps<T>& rows, const AxisTaps<
 }
 
 template <typename T>
-void align_forward(HwcView<const T> map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                   int channels, HwcView<T> bins, T* lines) {
-  // A map with no rows has a null address, which cannot be offset to a column.
-  const int64_t width = rows.footprint.empty() ? 0 : columns.footprint.size();
-  const int64_t taps = columns.starts[columns.bins];
-  // Vectors along a row are worth some columns that no bin reads. Several channels can share their
-  // loops instead, which is quicker for short rows.
-  const bool nchw = map.stride_x == 1 && (channels == 1 || taps >= tuning::kNchwLineMinTaps);
-  if (nchw && 0 < width && width <= min(2 * taps, tuning::kMaxLineBuffer)) {
-    for (int c = 0; c < channels; ++c) {
-      align_separable(map.at_channel(c), rows, columns, 1, bins.at_channel(c), lines);
-    }
-    return;
+void align_forward(AlignMethod method, HwcView<const T> map, const AxisTaps<T>& rows,
+                   const AxisTaps<T>& columns, int channels, HwcView<T> bins, T* lines) {
+  switch (method) {
+    case AlignMethod::kSeparableNchw:
+      for (int c = 0; c < channels; ++c) {
+        align_separable(map.at_channel(c), rows, columns, 1, bins.at_channel(c), lines);
+      }
+      return;
+    case AlignMethod::kSeparableNhwc:
+      return align_separable(map, rows, columns, channels, bins, lines);
+    case AlignMethod::kDirect:
+      return align_direct(map, rows, columns, channels, map.stride_c == 1 && bins.stride_c == 1,
+                          bins);
   }
-  // Vectors across channels gain from a line only if bins share its columns.
-  const bool shared = 0 < width && width * channels <= tuning::kMaxLineBuffer &&
-                      taps * 100 >= width * tuning::kLineMinUsePercent;
-  const bool adjacent = map.stride_c == 1 && bins.stride_c == 1;
-  if (adjacent && shared) return align_separable(map, rows, columns, channels, bins, lines);
-  align_direct(map, rows, columns, channels, adjacent, bins);
 }
 
 template <typename T>

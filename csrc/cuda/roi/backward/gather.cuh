@@ -12,6 +12,7 @@
 #include "cuda/roi/backward/schedule.cuh"
 #include "cuda/roi/channels.cuh"
 #include "cuda/roi/transpose.cuh"
+#include "cuda/roi/variants.h"
 
 namespace detection_ops::cuda {
 
@@ -152,7 +153,7 @@ void with_schedule(const Problem& problem, Context& context, const Start& start)
   Schedule schedule(problem, kWarpSize * kWidth);
   if constexpr (kWidth == 1) {
     if (!worth_scheduling(problem) && source.tables.size() == 1 &&
-        schedule.blocks() <= tuning::kInlineDecodeMaxBlocks) {
+        variants::inline_decode.choose(schedule.blocks() <= tuning::kInlineDecodeMaxBlocks)) {
       return start(schedule, InlineRois<decltype(problem.grid)>{source.tables[0], source.decoder,
                                                                 problem.grid});
     }

@@ -10,6 +10,7 @@
 // Bound by latency, and in a crowd by the longest list.
 #include "cuda/common/division.cuh"
 #include "cuda/roi/backward/roi_align_bin_lists.cuh"
+#include "cuda/roi/variants.h"
 
 namespace detection_ops::cuda {
 namespace {
@@ -187,19 +188,21 @@ void gather(const RoiAlignBackward& problem, const View4d& grad, Context& contex
 template <typename T>
 void choose_list(const RoiAlignBackward& problem, Context& context) {
   const int channels = problem.pooled.channels;
-  if (channels <= NarrowList<T>::kMaxChannels) {
+  if (channels <= NarrowList<T>::kMaxChannels && variants::narrow_list.choose(true)) {
     return gather<T, NarrowList<T>>(problem, problem.pooled, context);
   }
   // Vectors of doubles would not fit in shared memory.
   constexpr int kWidth = std::is_same_v<T, double> ? 1 : 4;
-  const bool wanted =
-      channels > kWarpSize && channels % kWidth == 0 &&
-      Schedule(problem, kWarpSize * kWidth).blocks() >= tuning::kBackwardVectorMinBlocks;
+  const bool wanted = channels % kWidth == 0 &&
+                      variants::backward_vectors.wanted(
+                          channels > kWarpSize && Schedule(problem, kWarpSize * kWidth).blocks() >=
+                                                      tuning::kBackwardVectorMinBlocks);
   const View4d grad = transpose_pooled(
       problem, wanted ? tuning::kVectorTransposeMinElements : tuning::kAlignTransposeMinElements,
       context);
   const bool vectors = wanted && is_vectorizable<T>(grad, kWidth) &&
                        grad.offset(grad.count, 0, grad.height, grad.width) / kWidth <= UINT32_MAX;
+  variants::backward_vectors.record(vectors && kWidth > 1);
   (vectors ? gather<T, WideList<T, kWidth>> : gather<T, WideList<T, 1>>)(problem, grad, context);
 }
 

@@ -5,6 +5,7 @@
 #include "cuda/roi/backward/work_list.cuh"
 #include "cuda/roi/roi_batch.cuh"
 #include "cuda/roi/transpose.cuh"
+#include "cuda/roi/variants.h"
 
 namespace detection_ops::cuda {
 namespace {
@@ -121,8 +122,9 @@ DecodedRois decode_and_schedule(const RoiProblem& problem, const Grid& grid, Sch
   workspace.add(rois.rois, source.count);
   workspace.add(rois.footprints, source.count);
   workspace.add(rois.planes, source.count);
-  if (scheduled) {
-    schedule.partials.count = count_partials(problem);
+  if (variants::work_list.record(scheduled)) {
+    const int room = count_partials(problem);
+    schedule.partials.count = room > 1 && variants::splits.choose(true) ? room : 0;
     const int64_t partials = schedule.partials.count;
     const int sum_bytes = problem.dtype == DType::kFloat64 ? sizeof(double) : sizeof(float);
     workspace.add(schedule.partials.sums, partials * kTilePixels * pooled.channels * sum_bytes);

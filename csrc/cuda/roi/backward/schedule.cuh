@@ -10,6 +10,7 @@
 #include "cuda/roi/backward/roi_search.cuh"
 #include "cuda/roi/solve.h"
 #include "cuda/roi/tuning.h"
+#include "cuda/roi/variants.h"
 
 namespace detection_ops::cuda {
 
@@ -60,8 +61,8 @@ struct Schedule {
 
 inline bool worth_scheduling(const RoiProblem& problem) {
   const View4d& pooled = problem.pooled;
-  return pooled.count > tuning::kUnscheduledMaxRois ||
-         pooled.count * pooled.area() > tuning::kUnscheduledMaxBins;
+  return variants::work_list.wanted(pooled.count > tuning::kUnscheduledMaxRois ||
+                                    pooled.count * pooled.area() > tuning::kUnscheduledMaxBins);
 }
 
 // Decodes the ROIs, and gives `schedule` a work list if that is worth it. `Grid` is AlignGrid or

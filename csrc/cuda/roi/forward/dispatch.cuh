@@ -5,6 +5,7 @@
 #include "cuda/roi/forward/nhwc.cuh"
 #include "cuda/roi/forward/small_output.cuh"
 #include "cuda/roi/transpose.cuh"
+#include "cuda/roi/variants.h"
 
 namespace detection_ops::cuda {
 
@@ -12,6 +13,7 @@ namespace detection_ops::cuda {
 template <typename T, typename Pooler>
 void run_forward(const RoiProblem& problem, const Pooler& pooler, int max_pixels_per_roi,
                  Context& context) {
+  const View4d& pooled = problem.pooled;
   PoolerLimits limits = {};
   int64_t nchw_pixels = 0;
   for (int level = 0; level < problem.features.levels; ++level) {
@@ -20,18 +22,23 @@ void run_forward(const RoiProblem& problem, const Pooler& pooler, int max_pixels
     limits = {max(limits.table_bytes, own.table_bytes), max(limits.columns, own.columns)};
     if (maps.stride_c != 1) nchw_pixels += clamp(maps.area() * maps.count, 1, int64_t{1} << 50);
   }
-  if (suits_pool_small(problem.pooled, limits)) {
+  if (can_pool_small(pooled, limits) &&
+      variants::small_output.choose(suits_pool_small(pooled, limits))) {
     return pool_small<T>(problem, pooler, limits, context);
   }
-  const bool copying = nchw_pixels > 0 &&
-                       problem.pooled.elements() >= tuning::kTransposeFeaturesMinOutputs &&
-                       nchw_pixels <= int64_t{max_pixels_per_roi} * problem.rois.count;
-  if (!can_pool_nhwc(problem.pooled, limits) || (nchw_pixels > 0 && !copying)) {
-    return pool_nchw<T>(problem, pooler, limits, context);
+  if (can_pool_nhwc(pooled, limits)) {
+    const bool suits = suits_pool_nhwc(pooled);
+    if (nchw_pixels == 0 && variants::nhwc.choose(suits)) {
+      return pool_nhwc<T>(problem, problem.features, pooler, limits, context);
+    }
+    const bool reread = pooled.elements() >= tuning::kTransposeFeaturesMinOutputs &&
+                        nchw_pixels <= int64_t{max_pixels_per_roi} * problem.rois.count;
+    if (nchw_pixels > 0 && variants::transpose_features.choose(suits && reread)) {
+      const Pyramid features = transpose(problem.features, problem.dtype, context);
+      return pool_nhwc<T>(problem, features, pooler, limits, context);
+    }
   }
-  pool_nhwc<T>(problem,
-               copying ? transpose(problem.features, problem.dtype, context) : problem.features,
-               pooler, limits, context);
+  pool_nchw<T>(problem, pooler, limits, context);
 }
 
 }  // namespace detection_ops::cuda

@@ -13,6 +13,7 @@
 #include "cuda/common/division.cuh"
 #include "cuda/common/vector.cuh"
 #include "cuda/roi/forward/pooler.cuh"
+#include "cuda/roi/variants.h"
 
 namespace detection_ops::cuda {
 
@@ -185,7 +186,7 @@ void launch_nchw(const RoiProblem& problem, const Pooler& pooler, NchwPlan plan,
   const View4d& pooled = problem.pooled;
   // Blocks start in order of x, so all ROIs pass over the same channels while those are in L2.
   LaunchConfig limit = {pooled.count, plan.parts, plan.threads};
-  if (plan.bytes <= kMaxSharedBytes) {
+  if (!variants::nchw_spill.record(plan.bytes > kMaxSharedBytes)) {
     limit.shared_bytes = static_cast<int>(plan.bytes);
   } else {
     // Within the bound on scratch memory. The cap is for expanded maps, which hold next to nothing.
@@ -217,7 +218,9 @@ void pool_nchw(const RoiProblem& problem, const Pooler& pooler, const PoolerLimi
   for (int level = 0; level < problem.features.levels; ++level) {
     vectors &= fits_32_bits(problem.features.maps[level]);
   }
-  if (vectors) return launch_nchw<T, kWidth>(problem, pooler, plan, context);
+  if (vectors && variants::nchw_vectors.choose(true)) {
+    return launch_nchw<T, kWidth>(problem, pooler, plan, context);
+  }
   launch_nchw<T, 1>(problem, pooler,
                     plan_nchw<1, typename Pooler::template Partial<1>>(pooled, limits), context);
 }

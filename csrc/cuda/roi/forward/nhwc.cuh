@@ -9,6 +9,7 @@
 #include "cuda/common/vector.cuh"
 #include "cuda/roi/forward/nhwc_tiling.cuh"
 #include "cuda/roi/forward/pooler.cuh"
+#include "cuda/roi/variants.h"
 
 namespace detection_ops::cuda {
 
@@ -87,9 +88,12 @@ __global__ void __launch_bounds__(tuning::kNhwcThreads, kTransposes
 // Whether pool_nhwc can write `pooled`, given NHWC features.
 inline bool can_pool_nhwc(const View4d& pooled, const PoolerLimits& limits) {
   const int tile_bytes = pooled.stride_c == 1 ? 0 : tuning::kNhwcTileBytes;
-  return pooled.channels >= tuning::kNhwcMinChannels && pooled.area() >= tuning::kNhwcMinBins &&
-         tile_bytes + limits.table_bytes <= kMaxSharedBytes &&
+  return tile_bytes + limits.table_bytes <= kMaxSharedBytes &&
          (pooled.stride_c == 1 || (pooled.area() | 1) * 16 <= tile_bytes);
+}
+
+inline bool suits_pool_nhwc(const View4d& pooled) {
+  return pooled.channels >= tuning::kNhwcMinChannels && pooled.area() >= tuning::kNhwcMinBins;
 }
 
 template <typename T, int kWidth, typename Pooler>
@@ -120,7 +124,9 @@ void pool_nhwc(const RoiProblem& problem, const Pyramid& features, const Pooler&
     vectors &=
         is_vectorizable<T>(features.maps[level], kWidth) && fits_32_bits(features.maps[level]);
   }
-  if (vectors) return launch_nhwc<T, kWidth>(problem, features, pooler, limits, context);
+  if (vectors && variants::nhwc_vectors.choose(true)) {
+    return launch_nhwc<T, kWidth>(problem, features, pooler, limits, context);
+  }
   launch_nhwc<T, 1>(problem, features, pooler, limits, context);
 }
 

@@ -72,11 +72,14 @@ __global__ void __launch_bounds__(tuning::kSmallThreads)
   }
 }
 
+inline bool can_pool_small(const View4d& pooled, const PoolerLimits& limits) {
+  return pooled.area() * pooled.channels < tuning::kSmallThreads &&
+         limits.table_bytes <= kMaxSharedBytes / 8;
+}
+
 inline bool suits_pool_small(const View4d& pooled, const PoolerLimits& limits) {
   return pooled.count >= tuning::kSmallMinRois && pooled.channels < tuning::kNhwcMinChannels &&
-         pooled.area() * pooled.channels < tuning::kSmallThreads &&
-         limits.columns <= pooled.width * tuning::kSmallMaxBinColumns &&
-         limits.table_bytes <= kMaxSharedBytes / 8;
+         limits.columns <= pooled.width * tuning::kSmallMaxBinColumns;
 }
 
 template <typename T, typename Pooler>

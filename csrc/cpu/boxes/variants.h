@@ -1,0 +1,15 @@
+// The kernel variants of the ops on boxes on the CPU. tuning.h has the thresholds that choose them.
+#pragma once
+
+#include "core/variant.h"
+
+namespace detection_ops::cpu::variants {
+
+// Instead of a comparison sort.
+inline Variant radix_sort("cpu.nms.radix_sort");
+// Instead of testing against every kept box.
+inline Variant bvh("cpu.nms.bvh");
+// Sorts the candidates lazily, instead of all at once.
+inline Variant partial_sort("cpu.multiclass_nms.partial_sort");
+
+}  // namespace detection_ops::cpu::variants

@@ -1,0 +1,17 @@
+// The kernel variants of the ops on boxes on CUDA. tuning.h has the thresholds that choose them.
+#pragma once
+
+#include "core/variant.h"
+
+namespace detection_ops::cuda::variants {
+
+// Instead of CUB's radix sort.
+inline Variant rank_sort("cuda.nms.rank_sort");
+// It sorts tiles and merges them, instead of taking one launch.
+inline Variant tiled_rank_sort("cuda.nms.tiled_rank_sort");
+// Sorts by group before testing pairs.
+inline Variant group_sort("cuda.nms.group_sort");
+// Instead of testing pairs. Above tuning::kPairwiseMaxCount it cannot be turned off.
+inline Variant bvh("cuda.nms.bvh");
+
+}  // namespace detection_ops::cuda::variants
