@@ -92,7 +92,7 @@ def test_a_cuda_home_with_no_nvcc_is_named_when_no_other_toolkit_serves():
 
 
 def test_force_cuda_builds_it_beside_a_cpu_only_pytorch():
-    assert plan_for(torch=CPU_TORCH, force_cuda="1").builds(CU)
+    assert plan_for(torch=CPU_TORCH, force_cuda="1").cuda
 
 
 @pytest.mark.parametrize(

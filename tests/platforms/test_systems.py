@@ -76,7 +76,7 @@ def test_macos_links_against_pytorchs_wheel(plan_of, tmp_path):
         headers = run([tool("llvm-objdump"), "--macho", "-p", str(binary)], plan.compiler)
         symbols = run([tool("llvm-nm"), "-mu", str(binary)], plan.compiler)
         paths = set(re.findall(r"(?:name|path) (@\S+)", headers))
-        return paths, re.findall(r"(\S+) \(dynamically looked up\)", symbols)
+        return paths, re.findall(r"external (\S+)(?!\S| \(from)", symbols)
 
     paths, unbound = inspect(library)
     assert {"@rpath/libtorch_cpu.dylib", "@loader_path/../torch/lib"} <= paths
