@@ -6,21 +6,25 @@ The ops that torchvision also has take its names, arguments and defaults.
 import typing as _typing
 
 # First, because it loads the kernels that the other modules bind to.
-from detection_ops._extension import _C as _C  # isort: skip
+from detection_ops._runtime.extension import _C as _C  # isort: skip
 from detection_ops._accelerate import accelerate, restore
-from detection_ops._box_iou import box_iou
-from detection_ops._extension import simd_path
-from detection_ops._multiclass_nms import Detections, multiclass_nms
-from detection_ops._multilevel import MultiScaleRoIAlign, multilevel_roi_align
-from detection_ops._nms import batched_nms, nms
-from detection_ops._paste_masks import paste_masks
-from detection_ops._roi_align import RoIAlign, roi_align
-from detection_ops._roi_pool import RoIPool, roi_pool
-from detection_ops._soft_nms import soft_nms
+from detection_ops._ops.boxes.box_iou import box_iou
+from detection_ops._ops.boxes.multiclass_nms import Detections, multiclass_nms
+from detection_ops._ops.boxes.nms import batched_nms, nms
+from detection_ops._ops.boxes.soft_nms import soft_nms
+from detection_ops._ops.masks.paste_masks import paste_masks
+from detection_ops._ops.roi.multilevel import MultiScaleRoIAlign, multilevel_roi_align
+from detection_ops._ops.roi.roi_align import RoIAlign, roi_align
+from detection_ops._ops.roi.roi_pool import RoIPool, roi_pool
+from detection_ops._runtime.extension import simd_path
 
-from detection_ops import _candidates as _candidates  # isort: skip
-from detection_ops import _onnx as _onnx, _script as _script  # isort: skip
+from detection_ops._ops.decode import candidates as _candidates  # noqa: F401  # isort: skip
+from detection_ops._capture import onnx as _onnx  # noqa: F401  # isort: skip
+from detection_ops._capture import script as _script  # noqa: F401  # isort: skip
 from detection_ops import layers  # isort: skip
+from detection_ops import _aliases  # isort: skip
+
+_aliases.install()
 
 __version__ = "0.1.0"
 

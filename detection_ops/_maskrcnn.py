@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from detection_ops import _arguments as check
+from detection_ops._runtime import arguments as check
 
 _ops = torch.ops.detection_ops
 

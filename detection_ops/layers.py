@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
-from detection_ops import _arguments as _check
 from detection_ops import _maskrcnn
-from detection_ops._arguments import Size as _Size
-from detection_ops._roi_align import pool_pyramid as _pool_pyramid
-from detection_ops._roi_pool import pool_maxima as _pool_maxima
+from detection_ops._ops.roi.roi_align import pool_pyramid as _pool_pyramid
+from detection_ops._ops.roi.roi_pool import pool_maxima as _pool_maxima
+from detection_ops._runtime import arguments as _check
+from detection_ops._runtime.arguments import Size as _Size
 
 __all__ = ["ROIAlign", "ROIPool", "nms", "roi_align", "roi_pool"]
 

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image
 from skimage import data
 
-from detection_ops import _demo
+from detection_ops._cli import demo as _demo
 
 EXAMPLE = (15, 25, 75, 83)
 # fmt: off
@@ -137,7 +137,7 @@ def test_a_mistake_gets_one_line(tmp_path, monkeypatch, capsys, options, message
 @pytest.mark.parametrize(("module", "package"), [("PIL", "pillow"), ("skimage", "scikit-image")])
 def test_a_missing_package_is_named(tmp_path, monkeypatch, capsys, module, package):
     monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.delitem(sys.modules, "detection_ops._demo")
-    monkeypatch.delattr("detection_ops._demo")
+    monkeypatch.delitem(sys.modules, "detection_ops._cli.demo")
+    monkeypatch.delattr("detection_ops._cli.demo")
     assert demo(tmp_path) == 2
     assert package in capsys.readouterr().err

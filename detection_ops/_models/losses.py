@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from detection_ops._roi_align import roi_align
+from detection_ops._ops.roi.roi_align import roi_align
 
 
 def box_losses(logits: Tensor, deltas: Tensor, labels: Tensor, goals: Tensor) -> dict[str, Tensor]:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torchvision.models.detection._utils import BalancedPositiveNegativeSampler, Matcher
 
-from detection_ops._box_iou import box_iou
 from detection_ops._models.host import true_indices
 from detection_ops._models.part import is_stock
+from detection_ops._ops.boxes.box_iou import box_iou
 
 
 class AcceleratedMatcher(Matcher):

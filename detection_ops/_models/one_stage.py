@@ -21,7 +21,7 @@ from detection_ops._models.suppression import (
     suppress,
     suppress_in_groups,
 )
-from detection_ops._multiclass_nms import Detections
+from detection_ops._ops.boxes.multiclass_nms import Detections
 
 Fields = dict[str, Tensor]
 Levels = list[Tensor]

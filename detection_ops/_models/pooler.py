@@ -9,7 +9,7 @@ from torchvision.ops import poolers
 
 from detection_ops._models.part import EagerModule, is_stock
 from detection_ops._models.suppression import ImageSizes
-from detection_ops._multilevel import multilevel_roi_align
+from detection_ops._ops.roi.multilevel import multilevel_roi_align
 
 
 class AcceleratedMultiScaleRoIAlign(EagerModule, poolers.MultiScaleRoIAlign):

@@ -13,7 +13,6 @@ from torch.nn import functional
 from torchvision.models.detection import rpn as stock
 from torchvision.models.detection.image_list import ImageList
 
-from detection_ops._box_iou import box_iou
 from detection_ops._models.candidates import can_fuse_proposals, proposal_candidates
 from detection_ops._models.host import unpadded, upload
 from detection_ops._models.matching import labelled, match, sample
@@ -26,6 +25,7 @@ from detection_ops._models.suppression import (
     suppress,
     suppress_in_groups,
 )
+from detection_ops._ops.boxes.box_iou import box_iou
 
 
 class AcceleratedRegionProposalNetwork(EagerModule, stock.RegionProposalNetwork):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from detection_ops._models.host import upload
-from detection_ops._multiclass_nms import Detections, multiclass_nms
+from detection_ops._ops.boxes.multiclass_nms import Detections, multiclass_nms
 
 ImageSizes = Sequence[tuple[int, int]]
 

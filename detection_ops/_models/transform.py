@@ -13,7 +13,7 @@ from torchvision.models.detection.image_list import ImageList
 from detection_ops._models.host import upload
 from detection_ops._models.part import EagerModule, is_ours, is_stock
 from detection_ops._models.suppression import ImageSizes
-from detection_ops._paste_masks import paste_masks
+from detection_ops._ops.masks.paste_masks import paste_masks
 
 # What `resize` and `postprocess` do without. Users assign to these names in torchvision.
 _BYPASSED = ("resize_boxes", "resize_keypoints", "paste_masks_in_image")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from detection_ops import _arguments as check
+from detection_ops._runtime import arguments as check
 
 
 class Checks:

@@ -11,8 +11,9 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from detection_ops import _arguments as check
-from detection_ops.legacy import _interface, _shims, _workers
+from detection_ops._runtime import arguments as check
+from detection_ops.legacy import _shims, _workers
+from detection_ops.legacy._maskrcnn_benchmark import interface as _interface
 
 _logger = logging.getLogger("detection_ops.legacy")
 _installed: set[str] = set()

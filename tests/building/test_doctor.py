@@ -11,13 +11,14 @@ import torch
 
 import detection_ops
 from build_support import report
-from detection_ops import _doctor
-from detection_ops._doctor import examples
-from detection_ops._doctor.diagnosis import Machine, diagnose
-from detection_ops._doctor.record import Record, read_record
+from detection_ops._cli import doctor as _doctor
+from detection_ops._cli.doctor import examples
+from detection_ops._cli.doctor.diagnosis import Machine, diagnose
+from detection_ops._cli.doctor.record import Record, read_record
 from detection_ops._driver import Driver, Gpu
-from tests.building.copies import EXTENSION, RECORD, expect_of_the_build, python
+from tests.building.copies import EXTENSION, RECORD, python
 from tests.building.hosts import plan_for
+from tests.support.stale import expect_of_the_build
 
 BUILT = Record(toolkit=[13, 2], architectures=[80, 90], ptx=[90])
 BUILT_WITH_12_6 = replace(BUILT, toolkit=[12, 6])

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from detection_ops import _C
-from detection_ops._loader import ARGUMENT_COUNTS
-from tests.building.copies import EXTENSION, expect_of_the_build, python
+from detection_ops._runtime.loader import ARGUMENT_COUNTS
+from tests.building.copies import EXTENSION, python
 from tests.support.registered import registered, valid_arguments
+from tests.support.stale import expect_of_the_build
 
 OPS = sorted(
     name.removeprefix("detection_ops::")

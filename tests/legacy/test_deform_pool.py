@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from detection_ops.legacy import _interface as _C
+from detection_ops.legacy._maskrcnn_benchmark import interface as _C
 from tests.legacy.support import assert_all_close, exact_results
 from tests.reference.deformable import deform_psroi_pool
 from tests.support.checks import assert_equal

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from detection_ops.legacy import _interface as _C
+from detection_ops.legacy._maskrcnn_benchmark import interface as _C
 from tests.legacy.support import assert_all_close, exact_results
 from tests.support.inputs import each_dtype, floats, noise
 from tests.support.views import transposed

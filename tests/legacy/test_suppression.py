@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from detection_ops.legacy import _interface as _C
+from detection_ops.legacy._maskrcnn_benchmark import interface as _C
 from tests import reference
 from tests.support.checks import assert_equal
 from tests.support.inputs import clustered_boxes, each_dtype, falling_scores, floats, random_groups

@@ -1,0 +1,1 @@
+"""What the ops share for ONNX, TorchScript, torch.fx and torch.func."""

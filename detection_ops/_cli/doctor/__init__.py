@@ -1,0 +1,100 @@
+"""`python -m detection_ops doctor`. Only `examples` may count on PyTorch and `_C` loading."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from detection_ops._cli.doctor.diagnosis import Finding, Machine, diagnose, dotted
+from detection_ops._cli.doctor.record import Record, read_record
+from detection_ops._driver import find_driver
+from detection_ops._runtime.loader import BUILD
+
+
+def run(load_error: Exception | None = None) -> int:
+    """Prints the report, and returns the exit status: 1 if there is a problem."""
+    package = Path(__file__).parents[2]
+    record, machine = read_record(package), _inspect_machine()
+    _print_section("Built", _build_rows(record))
+    _print_section("Running", _machine_rows(machine, package, loaded=load_error is None))
+
+    findings = list(diagnose(record, machine, _has_cuda() if load_error is None else None))
+    if load_error is None:
+        findings += _try_ops()
+    elif machine.torch is None:
+        remedy = "Install it again: pip install torch"
+        findings.insert(0, Finding(f"PyTorch cannot be imported: {load_error}. {remedy}"))
+    else:
+        findings.insert(0, Finding(str(load_error)))
+
+    for finding in findings:
+        print(f"{'PROBLEM' if finding.is_problem else 'note'}: {finding.text}")
+    if any(finding.is_problem for finding in findings):
+        return 1
+    print("No problems found.")
+    return 0
+
+
+def _has_cuda() -> bool:
+    from detection_ops import _C
+
+    return bool(_C.has_cuda)
+
+
+def _inspect_machine() -> Machine:
+    torch = sys.modules.get("torch")  # loading the package has tried to import it
+    cuda = torch.version.cuda if torch else None
+    return Machine(
+        torch=str(torch.__version__) if torch else None,
+        torch_cuda=tuple(map(int, cuda.split("."))) if cuda else (),
+        driver=find_driver(),
+    )
+
+
+def _build_rows(record: Record | None) -> Iterator[tuple[str, str]]:
+    if record is None:
+        yield "record", "none for this Python"
+        return
+    yield "platform", record.platform
+    yield "PyTorch", record.torch
+    yield "compiler", record.compiler + (", unoptimised (DEBUG)" if record.debug else "")
+    if record.toolkit:
+        yield "toolkit", f"CUDA {dotted(record.toolkit)} ({record.nvcc})"
+        yield "architectures", record.targets()
+    else:
+        yield "toolkit", f"none: CPU only, as {record.why_cpu_only}"
+
+
+def _machine_rows(machine: Machine, package: Path, loaded: bool) -> Iterator[tuple[str, str]]:
+    system = f"{sys.platform} {platform.machine().lower()}"
+    yield "platform", f"{system}, Python {platform.python_version()}"
+    yield "package", str(package)
+    cuda = f"CUDA {dotted(machine.torch_cuda)}" if machine.torch_cuda else "no CUDA"
+    yield "PyTorch", f"{machine.torch}, with {cuda}" if machine.torch else "none"
+    if loaded:
+        from detection_ops import _C
+
+        yield "SIMD path", f"{_C._simd_path()} (this CPU runs {', '.join(_C._simd_paths())})"
+    yield "driver", f"supports CUDA {dotted(machine.driver.cuda)}" if machine.driver else "none"
+    for index, gpu in enumerate(machine.gpus):
+        yield f"GPU {index}", f"{gpu.name}, sm_{gpu.architecture}"
+
+
+def _try_ops() -> list[Finding]:
+    from detection_ops._cli.doctor import examples
+
+    findings = []
+    for device in examples.devices():
+        failures = {name: examples.failure(name, device) for name in examples.EXAMPLES}
+        rows = ((name, failure or "ok") for name, failure in failures.items())
+        _print_section(f"Ops on {device}", rows)
+        if failed := [name for name, failure in failures.items() if failure]:
+            remedy = f"If nothing above explains it, delete build/, then {BUILD}"
+            findings.append(Finding(f"{', '.join(failed)} failed on {device}. {remedy}"))
+    return findings
+
+
+def _print_section(title: str, rows: Iterator[tuple[str, str]]) -> None:
+    print(title, *(f"  {name:22}{text}" for name, text in rows), "", sep="\n", flush=True)

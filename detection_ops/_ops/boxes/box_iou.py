@@ -1,0 +1,160 @@
+"""Pairwise IoU: function, fake kernel and autograd."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from detection_ops._capture.fx import record_or_raise
+from detection_ops._ops.boxes.formats import FORMATS, area, corners, widened
+from detection_ops._runtime import arguments as check
+from detection_ops._runtime.dispatch import Op
+
+
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+    """The intersection over union of every box in `boxes1` with every box in `boxes2`.
+
+    Args:
+        boxes1: [..., N, 4]. Empty, flipped and non-finite boxes have an IoU of 0 with every box.
+        boxes2: [..., M, 4]. The leading axes of the two are broadcast.
+        fmt: how both are written: "xyxy", "xywh" or "cxcywh".
+
+    Returns:
+        [..., N, M], in float64 if either input is, and otherwise in float32.
+    """
+    try:
+        check.tensor("box_iou", "boxes1", boxes1)
+        check.tensor("box_iou", "boxes2", boxes2)
+    except TypeError as error:
+        return record_or_raise(error, box_iou, boxes1, boxes2, fmt)
+    iou: Tensor
+    if check.choice("box_iou", "fmt", fmt, FORMATS) == 0 and boxes1.dim() == boxes2.dim() == 2:
+        iou = _op(boxes1, boxes2)
+        return iou
+
+    batch = _common_batch(boxes1, boxes2)
+    sets = [
+        corners(boxes, fmt).expand(*batch, -1, 4).reshape(math.prod(batch), *boxes.shape[-2:])
+        for boxes in (boxes1, boxes2)
+    ]
+    iou = _op(*sets).to(_result_type(boxes1, boxes2))
+    return iou.view(*batch, *iou.shape[1:])
+
+
+def _common_batch(boxes1: Tensor, boxes2: Tensor) -> torch.Size:
+    for name, boxes in (("boxes1", boxes1), ("boxes2", boxes2)):
+        if boxes.dim() < 2 or boxes.shape[-1] != 4 or boxes.is_complex():
+            raise ValueError(
+                f"box_iou: {name} must be real and of shape [..., N, 4], "
+                f"got {boxes.dtype} {list(boxes.shape)}"
+            )
+    try:
+        return torch.Size(torch.broadcast_shapes(boxes1.shape[:-2], boxes2.shape[:-2]))
+    except RuntimeError:
+        raise ValueError(
+            "box_iou: boxes2 must be broadcastable with the leading axes of boxes1, "
+            f"{list(boxes1.shape)}, got {list(boxes2.shape)}"
+        ) from None
+
+
+def _result_type(boxes1: Tensor, boxes2: Tensor) -> torch.dtype:
+    return torch.float64 if torch.float64 in (boxes1.dtype, boxes2.dtype) else torch.float32
+
+
+@torch.library.register_fake("detection_ops::box_iou")
+def _fake_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    check.same_device("box_iou", boxes1, boxes2)
+    shape = (*boxes1.shape[:-1], boxes2.shape[-2])
+    return boxes1.new_empty(shape, dtype=_result_type(boxes1, boxes2))
+
+
+class _Slopes:
+    """How each pair's IoU changes with the corners. Pairs are [..., N, M] planes.
+
+    As in torchvision, boxes with an edge in common share its derivative.
+    """
+
+    def __init__(self, boxes1: Tensor, boxes2: Tensor) -> None:
+        rows, rows_proper = _proper(boxes1.unsqueeze(-2))
+        columns, columns_proper = _proper(boxes2.unsqueeze(-3))
+        self._corners = list(zip(rows.unbind(-1), columns.unbind(-1), strict=True))
+        x1, y1, x2, y2 = self._corners
+        width = torch.minimum(*x2) - torch.maximum(*x1)
+        height = torch.minimum(*y2) - torch.maximum(*y1)
+        meet = (width > 0) & (height > 0) & rows_proper & columns_proper
+        width, height = width * meet, height * meet
+        intersection = width * height
+        areas = area(rows) + area(columns)
+        union = areas - intersection
+
+        # The IoU falls by this much for each unit of either box's area.
+        self.by_area = intersection / union / union
+        by_intersection = areas / union / union
+        self._by_side = by_intersection * height, by_intersection * width
+        # Of each box's own area, by its corners: [..., N, 1, 4] and [..., 1, M, 4].
+        self.area_slopes = _area_slopes(rows), _area_slopes(columns)
+
+    def by_edge(self, corner: int) -> tuple[Tensor, Tensor]:
+        """The slope by one edge of the intersection, split between the two boxes."""
+        row, column = self._corners[corner]
+        slope = self._by_side[corner % 2] * (0.5 if corner >= 2 else -0.5)
+        lead = slope * (column - row if corner >= 2 else row - column).sign()
+        return slope + lead, slope - lead
+
+
+def _proper(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """The boxes, and which can overlap at all. A unit square stands in for the others."""
+    boxes = widened(boxes)
+    size = area(boxes)
+    proper = (boxes[..., 2:] > boxes[..., :2]).all(-1) & (size > 0) & size.isfinite()
+    unit = torch.arange(4, device=boxes.device) // 2
+    return boxes.where(proper[..., None], unit), proper
+
+
+def _area_slopes(boxes: Tensor) -> Tensor:
+    height_and_width = (boxes[..., 2:] - boxes[..., :2]).flip(-1)
+    return torch.cat([-height_and_width, height_and_width], -1)
+
+
+class _BoxIou(torch.autograd.Function):
+    """It saves the boxes alone, and works out each pair's derivative when that is asked for."""
+
+    @staticmethod
+    def forward(ctx: Any, _arguments: Any, _stand_in: None, boxes1: Tensor, boxes2: Tensor) -> Any:
+        ctx.save_for_backward(boxes1, boxes2)
+        ctx.save_for_forward(boxes1, boxes2)
+        return _op.without_autograd(boxes1, boxes2)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        slopes = _Slopes(*ctx.saved_tensors)
+        # Each side that is wanted, with the axis that it sums over.
+        axes = {side: -1 - side for side in (0, 1) if ctx.needs_input_grad[2 + side]}
+        edges = [
+            {side: (grad * parts[side]).sum(axis) for side, axis in axes.items()}
+            for parts in map(slopes.by_edge, range(4))
+        ]
+        by_area = grad * slopes.by_area
+        gradients = {
+            side: torch.stack([edge[side] for edge in edges], -1)
+            - by_area.sum(axis)[..., None] * slopes.area_slopes[side].squeeze(axis - 1)
+            for side, axis in axes.items()
+        }
+        return None, None, gradients.get(0), gradients.get(1)
+
+    @staticmethod
+    def jvp(ctx: Any, _arguments: None, _stand_in: None, first: Tensor, second: Tensor) -> Tensor:
+        slopes = _Slopes(*ctx.saved_tensors)
+        first, second = first.unsqueeze(-2), second.unsqueeze(-3)
+        of_first, of_second = slopes.area_slopes
+        change = -slopes.by_area * ((of_first * first).sum(-1) + (of_second * second).sum(-1))
+        for corner in range(4):
+            of_first, of_second = slopes.by_edge(corner)
+            change = change + of_first * first[..., corner] + of_second * second[..., corner]
+        return change.to(_result_type(*ctx.saved_tensors))
+
+
+_op = Op("box_iou", _BoxIou.apply, lambda *boxes: (boxes, ()))

@@ -1,0 +1,1 @@
+"""Decoding of a detector's raw outputs."""

@@ -1,0 +1,268 @@
+"""ROIAlign: function, Module, fake kernels and autograd."""
+
+# No `from __future__ import annotations`: torch.fx cannot pickle a `forward` typed by strings.
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from detection_ops._capture.func import vmap_over_channels
+from detection_ops._capture.fx import record_or_raise
+from detection_ops._runtime import arguments as check
+from detection_ops._runtime.arguments import Boxes, Size
+from detection_ops._runtime.dispatch import (
+    Op,
+    boxes_to_save,
+    empty_maps,
+    entered_directly,
+    lean_op,
+    may_be_lean,
+)
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Boxes,
+    output_size: Size,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Averages bilinear samples of `input` over a grid of bins in each box.
+
+    With `aligned`, pixel i covers [i, i + 1) and its value sits at i + 0.5, so the coordinate 1.3
+    blends pixels 0 and 1 as 0.2 and 0.8. Without it, the value sits at i, 1.3 blends pixels 1 and 2
+    as 0.7 and 0.3, and a box is at least one pixel on each side.
+
+    Args:
+        input: [N, C, H, W] feature maps.
+        boxes: [K, 5] rows of (image, x1, y1, x2, y2), or a list with an [L, 4] tensor per image.
+            Image -1 marks a padding row, which gives zeros.
+        output_size: bins per side, or (height, width).
+        spatial_scale: multiplies box coordinates to give `input`'s, such as 1 / 16.
+        sampling_ratio: samples per bin on each axis. Zero or less takes about one per pixel.
+        aligned: see above. True is the better model, and False is torchvision's default.
+
+    Returns:
+        [K, C, height, width], with the dtype and memory format of `input`.
+    """
+    name = "roi_align"
+    try:
+        return pool_pyramid(
+            name,
+            [check.tensor(name, "input", input)],
+            boxes,
+            output_size,
+            [check.real(name, "spatial_scale", spatial_scale)],
+            sampling_ratio,
+            aligned,
+        )
+    except TypeError as error:
+        return record_or_raise(
+            error, roi_align, input, boxes, output_size, spatial_scale, sampling_ratio, aligned
+        )
+
+
+class RoIAlign(nn.Module):
+    """`roi_align` with its settings bound."""
+
+    def __init__(
+        self, output_size: Size, spatial_scale: float, sampling_ratio: int, aligned: bool = False
+    ) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = spatial_scale
+        self.sampling_ratio = sampling_ratio
+        self.aligned = aligned
+
+    def forward(self, input: Tensor, rois: Boxes) -> Tensor:
+        return roi_align(
+            input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
+            f"sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"
+        )
+
+
+def pool_pyramid(
+    name: str,
+    features: list[Tensor],
+    boxes: Boxes,
+    output_size: Size,
+    scales: list[float],
+    sampling_ratio: int,
+    aligned: bool,
+    levels: Tensor | None = None,
+    canonical_scale: float | None = None,
+    canonical_level: float = 0.0,
+    contiguous: bool = False,
+) -> Tensor:
+    """The one call behind every form of ROIAlign. `name` is the caller's, for error messages."""
+    box_list, per_image = check.boxes(name, boxes)
+    height, width = check.output_size(name, output_size)
+    layout = not contiguous and check.is_channels_last(features[0])
+    sampling_ratio = check.integer(name, "sampling_ratio", sampling_ratio)
+    aligned = check.flag(name, "aligned", aligned)
+    one_map = len(features) == 1 and levels is None and canonical_scale is None
+    if one_map and not per_image and may_be_lean(features[0], box_list[0]):
+        return _forward_one(
+            features[0], box_list[0], height, width, layout, scales[0], sampling_ratio, aligned
+        )
+    pooled: Tensor = _forward(
+        features,
+        height,
+        width,
+        layout,
+        box_list,
+        levels,
+        per_image,
+        scales,
+        sampling_ratio,
+        aligned,
+        canonical_scale,
+        canonical_level,
+    )
+    return pooled
+
+
+# ROIAlign is linear in the features and its backward op is the transpose, so each op is the other's
+# derivative. Both schemas end in the same arguments: boxes, levels, and then plain settings.
+
+
+def _save_sampling(ctx: Any, sampling: Sequence[Any]) -> None:
+    boxes, levels, *ctx.settings = sampling
+    boxes = boxes_to_save(boxes, per_image=ctx.settings[0])
+    ctx.save_for_backward(levels, *boxes)
+    ctx.save_for_forward(levels, *boxes)
+
+
+def _saved_sampling(ctx: Any) -> tuple[Any, ...]:
+    levels, *boxes = ctx.saved_tensors
+    return boxes, levels, *ctx.settings
+
+
+@entered_directly
+class _RoIAlignFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, arguments: Any, boxes: Tensor | None, *features: Tensor) -> Any:
+        pooled = _forward.without_autograd(*arguments)
+        ctx.bins = arguments[1:4]
+        ctx.maps = (
+            features[0].shape[0],
+            [maps.shape[2] for maps in features],
+            [maps.shape[3] for maps in features],
+            [int(check.is_channels_last(maps)) for maps in features],
+        )
+        _save_sampling(ctx, arguments[4:])
+        levels, per_image, scales, ratio, aligned = arguments[5:10]
+        ctx.one_map = None
+        if len(features) == 1 and levels is None and not per_image:
+            images, (height,), (width,), (layout,) = ctx.maps
+            ctx.one_map = (images, height, width, bool(layout), scales[0], ratio, aligned)
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        saved = ctx.saved_tensors
+        lean = may_be_lean(grad, *saved)
+        if lean and ctx.one_map:
+            return None, None, _backward_one(grad, saved[1], *ctx.one_map)
+        levels, *boxes = saved
+        op = _backward_any if lean else _backward
+        return None, None, *op(grad, *ctx.maps, boxes, levels, *ctx.settings)
+
+    @staticmethod
+    def jvp(ctx: Any, _arguments: None, _boxes: None, *tangents: Tensor) -> Any:
+        return _forward(list(tangents), *ctx.bins, *_saved_sampling(ctx))
+
+
+class _RoIAlignBackwardFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, arguments: Any, boxes: Tensor | None, grad: Tensor) -> Any:
+        gradients = _backward.without_autograd(*arguments)
+        ctx.bins = (*grad.shape[2:], check.is_channels_last(grad))
+        ctx.maps = arguments[1:5]
+        _save_sampling(ctx, arguments[5:])
+        return tuple(gradients)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        return None, None, _forward(list(grads), *ctx.bins, *_saved_sampling(ctx))
+
+    @staticmethod
+    def jvp(ctx: Any, _arguments: None, _boxes: None, tangent: Tensor) -> Any:
+        return tuple(_backward(tangent, *ctx.maps, *_saved_sampling(ctx)))
+
+
+_forward = Op("roi_align", _RoIAlignFunction.apply, lambda *given: (given[0], given[4]))
+_backward = Op(
+    "roi_align_backward", _RoIAlignBackwardFunction.apply, lambda *given: (given[:1], given[5])
+)
+vmap_over_channels("roi_align")
+vmap_over_channels("roi_align_backward")
+
+
+def _one_map_sampling(boxes: Tensor, scale: float, ratio: int, aligned: bool) -> tuple[Any, ...]:
+    return [boxes], None, False, [scale], ratio, aligned, None, 0.0
+
+
+def _forward_one_in_full(
+    input: Tensor, boxes: Tensor, height: int, width: int, layout: bool, *sampling: Any
+) -> Any:
+    return _forward([input], height, width, layout, *_one_map_sampling(boxes, *sampling))
+
+
+def _backward_one_in_full(
+    grad: Tensor, boxes: Tensor, images: int, height: int, width: int, layout: bool, *sampling: Any
+) -> Any:
+    maps = (images, [height], [width], [int(layout)])
+    return _backward(grad, *maps, *_one_map_sampling(boxes, *sampling))[0]
+
+
+_forward_one: Callable[..., Tensor] = lean_op("_roi_align_one", _forward_one_in_full)
+_backward_one = lean_op("_roi_align_one_backward", _backward_one_in_full)
+_backward_any = lean_op("_roi_align_any_backward", _backward)
+
+
+@torch.library.register_fake("detection_ops::roi_align")
+def _fake_forward(
+    features: list[Tensor],
+    height: int,
+    width: int,
+    channels_last: bool,
+    boxes: list[Tensor],
+    levels: Tensor | None,
+    per_image: bool,
+    spatial_scales: list[float],
+    sampling_ratio: int,
+    aligned: bool,
+    canonical_scale: float | None,
+    canonical_level: float,
+) -> Tensor:
+    name = "roi_align" if canonical_scale is None else "multilevel_roi_align"
+    check.same_device(name, *features, *boxes, levels)
+    count = sum(tensor.shape[0] for tensor in boxes)
+    return empty_maps(features[0], (count, features[0].shape[1], height, width), channels_last)
+
+
+@torch.library.register_fake("detection_ops::roi_align_backward")
+def _fake_backward(
+    grad: Tensor,
+    batch_size: int,
+    heights: list[int],
+    widths: list[int],
+    channels_last: list[int],
+    boxes: list[Tensor],
+    levels: Tensor | None,
+    *settings: Any,
+) -> list[Tensor]:
+    check.same_device("roi_align_backward", grad, *boxes, levels)
+    return [
+        empty_maps(grad, (batch_size, grad.shape[1], height, width), bool(layout))
+        for height, width, layout in zip(heights, widths, channels_last, strict=True)
+    ]

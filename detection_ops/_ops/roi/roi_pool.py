@@ -1,0 +1,198 @@
+"""ROIPool: function, Module, fake kernels and autograd."""
+
+# No `from __future__ import annotations`: torch.fx cannot pickle a `forward` typed by strings.
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from detection_ops._capture.func import vmap_over_channels
+from detection_ops._capture.fx import record_or_raise
+from detection_ops._runtime import arguments as check
+from detection_ops._runtime.arguments import Boxes, Size
+from detection_ops._runtime.dispatch import (
+    Op,
+    boxes_to_save,
+    empty_maps,
+    entered_directly,
+    lean_op,
+    may_be_lean,
+)
+
+
+def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0) -> Tensor:
+    """Takes the maximum of `input` over a grid of bins in each box.
+
+    Scaled corners are rounded to pixels, and both are inside the box: 1.5 to 4.4 covers pixels 2, 3
+    and 4. Bins round outwards, so two bins there are {2, 3} and {3, 4}. A bin off the map gives 0.
+
+    Args:
+        input: [N, C, H, W] feature maps.
+        boxes: [K, 5] rows of (image, x1, y1, x2, y2), or a list with an [L, 4] tensor per image.
+            Image -1 marks a padding row, which gives zeros.
+        output_size: bins per side, or (height, width).
+        spatial_scale: multiplies box coordinates to give `input`'s, such as 1 / 16.
+
+    Returns:
+        [K, C, height, width], with the dtype and memory format of `input`.
+    """
+    try:
+        return pool_maxima(input, boxes, output_size, spatial_scale)
+    except TypeError as error:
+        return record_or_raise(error, roi_pool, input, boxes, output_size, spatial_scale)
+
+
+class RoIPool(nn.Module):
+    """`roi_pool` with its settings bound."""
+
+    def __init__(self, output_size: Size, spatial_scale: float) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = spatial_scale
+
+    def forward(self, input: Tensor, rois: Boxes) -> Tensor:
+        return roi_pool(input, rois, self.output_size, self.spatial_scale)
+
+    def extra_repr(self) -> str:
+        return f"output_size={self.output_size}, spatial_scale={self.spatial_scale}"
+
+
+def pool_maxima(
+    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float, contiguous: bool = False
+) -> Tensor:
+    name = "roi_pool"
+    pooled: Tensor = _forward(
+        check.tensor(name, "input", input),
+        *check.output_size(name, output_size),
+        not contiguous and check.is_channels_last(input),
+        *check.boxes(name, boxes),
+        check.real(name, "spatial_scale", spatial_scale),
+        False,  # autograd asks for the argmax when it needs it
+    )[0]
+    return pooled
+
+
+def _at_argmax(maps: Tensor, argmax: Tensor, boxes: list[Tensor], per_image: bool) -> Tensor:
+    """Each bin's winning pixel in `maps`, or 0. Only higher and forward derivatives need this."""
+    if argmax.numel() == 0 or maps.numel() == 0:
+        return maps.new_zeros(argmax.shape)
+    if per_image:
+        images = torch.cat([argmax.new_full(b.shape[:1], i) for i, b in enumerate(boxes)])
+    else:
+        images = boxes[0].detach()[:, 0]
+    images = images.long().clamp(0, maps.shape[0] - 1)[:, None, None, None]
+    channels = torch.arange(maps.shape[1], device=maps.device)[:, None, None]
+    pixels = argmax.long().clamp(0, maps.shape[2] * maps.shape[3] - 1)
+    return maps.flatten(2)[images, channels, pixels].where(pixels == argmax, 0)
+
+
+def _save_choices(
+    ctx: Any, argmax: Tensor, boxes: list[Tensor], per_image: bool, scale: float
+) -> None:
+    ctx.per_image, ctx.scale = per_image, scale
+    boxes = boxes_to_save(boxes, per_image)
+    ctx.save_for_backward(argmax, *boxes)
+    ctx.save_for_forward(argmax, *boxes)
+
+
+def _gather(ctx: Any, maps: Tensor) -> Tensor:
+    argmax, *boxes = ctx.saved_tensors
+    return _at_argmax(maps, argmax, boxes, ctx.per_image)
+
+
+def _scatter(ctx: Any, bins: Tensor) -> Any:
+    saved = ctx.saved_tensors
+    if not ctx.per_image and may_be_lean(bins, *saved):
+        return _backward_one(bins, *saved, ctx.scale, *ctx.maps)
+    argmax, *boxes = saved
+    return _backward(bins, argmax, *ctx.maps, boxes, ctx.per_image, ctx.scale)
+
+
+@entered_directly
+class _RoIPoolFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, arguments: Any, boxes: Tensor | None, input: Tensor) -> Any:
+        *settings, with_argmax = arguments
+        pooled, argmax = _forward.without_autograd(*settings, True)
+        ctx.maps = (input.shape[0], *input.shape[2:], check.is_channels_last(input))
+        _save_choices(ctx, argmax, *settings[4:])
+        ctx.set_materialize_grads(False)  # or backward would fill an argmax's worth of zeros
+        if not with_argmax:
+            argmax = empty_maps(argmax, (0, *argmax.shape[1:]), channels_last=True)
+        ctx.mark_non_differentiable(argmax)
+        return pooled, argmax
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, _argmax: None) -> Any:
+        return None, None, None if grad is None else _scatter(ctx, grad)
+
+    @staticmethod
+    def jvp(ctx: Any, _arguments: None, _boxes: None, tangent: Tensor) -> Any:
+        return _gather(ctx, tangent), None
+
+
+class _RoIPoolBackwardFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, arguments: Any, boxes: Tensor | None, grad: Tensor) -> Any:
+        ctx.maps = arguments[2:6]
+        _save_choices(ctx, arguments[1], *arguments[6:])
+        return _backward.without_autograd(*arguments)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return None, None, _gather(ctx, grad)
+
+    @staticmethod
+    def jvp(ctx: Any, _arguments: None, _boxes: None, tangent: Tensor) -> Any:
+        return _scatter(ctx, tangent)
+
+
+_forward = Op("roi_pool", _RoIPoolFunction.apply, lambda *given: (given[:1], given[4]))
+_backward = Op(
+    "roi_pool_backward", _RoIPoolBackwardFunction.apply, lambda *given: (given[:1], given[6])
+)
+vmap_over_channels("roi_pool")
+vmap_over_channels("roi_pool_backward", leading=2)
+
+
+def _backward_one_in_full(
+    grad: Tensor, argmax: Tensor, boxes: Tensor, scale: float, *maps: Any
+) -> Any:
+    return _backward(grad, argmax, *maps, [boxes], False, scale)
+
+
+_backward_one = lean_op("_roi_pool_one_backward", _backward_one_in_full)
+
+
+@torch.library.register_fake("detection_ops::roi_pool")
+def _fake_forward(
+    input: Tensor,
+    height: int,
+    width: int,
+    channels_last: bool,
+    boxes: list[Tensor],
+    per_image: bool,
+    spatial_scale: float,
+    with_argmax: bool,
+) -> tuple[Tensor, Tensor]:
+    check.same_device("roi_pool", input, *boxes)
+    count = sum(tensor.shape[0] for tensor in boxes)
+    row = (input.shape[1], height, width)
+    argmax = empty_maps(input, (count if with_argmax else 0, *row), True, torch.int32)
+    return empty_maps(input, (count, *row), channels_last), argmax
+
+
+@torch.library.register_fake("detection_ops::roi_pool_backward")
+def _fake_backward(
+    grad: Tensor,
+    argmax: Tensor,
+    batch_size: int,
+    height: int,
+    width: int,
+    channels_last: bool,
+    boxes: list[Tensor],
+    *settings: Any,
+) -> Tensor:
+    check.same_device("roi_pool_backward", grad, argmax, *boxes)
+    return empty_maps(grad, (batch_size, grad.shape[1], height, width), channels_last)

@@ -1,0 +1,1 @@
+"""Loading, dispatch and argument checks. Importing this package loads nothing."""

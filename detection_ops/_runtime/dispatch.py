@@ -1,0 +1,174 @@
+"""What the differentiable ops share: fake results, and a lean route through autograd.
+
+`torch.library.register_autograd` costs more a call than many of these kernels. So each op registers
+its own small function for the Autograd key, and eager calls go to that function directly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+
+import torch
+from torch import Tensor, is_grad_enabled
+from torch._C import (
+    _any_requires_grad,
+    _are_functorch_transforms_active,
+    _AutoDispatchBelowAutograd,
+    _dispatch_call_boxed,
+    _get_tracing_state,
+    _has_torch_function,
+)
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling, is_dynamo_compiling
+
+from detection_ops._capture.func import at_this_level
+from detection_ops._runtime.extension import library
+
+_Function = TypeVar("_Function", bound=torch.autograd.Function)
+
+_NOT_BY_BOXES = (
+    "roi_align and roi_pool have no derivative with respect to boxes: pass boxes.detach()"
+)
+
+_KEYS_THAT_WATCH = (
+    "PreDispatch",
+    "PythonTLSSnapshot",  # dispatch modes and tensor subclasses
+    "Python",  # the same, from inside one's handler
+    "FuncTorchDynamicLayerFrontMode",
+    "Batched",
+    "Tracer",
+    "Functionalize",
+    "CompositeExplicitAutograd",  # devices with no twin
+)
+
+
+class Op:
+    """One op of `torch.ops.detection_ops`, and how to differentiate it.
+
+    `inputs` picks, from the op's arguments, the tensors that have a derivative and those that have
+    none. Asking for one of the latter raises `refusal`. If autograd tracks any, `differentiate`
+    runs in the op's place. It gets the arguments as one tuple, a stand-in for the tensors with no
+    derivative, and then the others.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        differentiate: Callable[..., Any],
+        inputs: Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]],
+        refusal: str = _NOT_BY_BOXES,
+    ) -> None:
+        self._overload = getattr(torch.ops.detection_ops, name).default
+        self._handle = self._overload._handle
+        self._differentiate = differentiate
+        self._inputs = inputs
+        self._refusal = refusal
+        library.impl(name, self._autograd_kernel, "Autograd")
+
+    def __call__(self, *arguments: Any) -> Any:
+        # Tracers must see the op itself, and under torch.func a wrapper can hide `requires_grad`.
+        if is_compiling() or _get_tracing_state() or _are_functorch_transforms_active():
+            return self._overload(*arguments)
+        values, others = self._inputs(*arguments)
+        tensors = (*values, *others)
+        if _tracked(tensors) or _has_torch_function(tensors):
+            return self._with_autograd(_directly, arguments, values, others)
+        # torch.ops would ask every argument, numbers included, for `__torch_function__`.
+        with _AutoDispatchBelowAutograd():
+            return _dispatch_call_boxed(self._handle, *arguments)
+
+    def without_autograd(self, *arguments: Any) -> Any:
+        with _AutoDispatchBelowAutograd():
+            return self._overload(*arguments)
+
+    def _autograd_kernel(self, *arguments: Any) -> Any:
+        apply = at_this_level if _are_functorch_transforms_active() else _directly
+        return self._with_autograd(apply, arguments, *self._inputs(*arguments))
+
+    def _with_autograd(
+        self,
+        apply: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        values: Sequence[Tensor],
+        others: Sequence[Tensor],
+    ) -> Any:
+        if _tracked(others):
+            stand_in = apply(_NoDerivative.apply, self._refusal, *others)
+            return apply(self._differentiate, arguments, stand_in, *values)
+        if _tracked(values):
+            return apply(self._differentiate, arguments, None, *values)
+        return self.without_autograd(*arguments)
+
+
+def lean_op(name: str, stands_for: Callable[..., Any]) -> Callable[..., Any]:
+    """A private form of an op, for calls that autograd does not track.
+
+    It has no Python kernel for autograd, and no lists where it can do without: either would take
+    longer than a small call's kernel. Whatever watches or transforms ops must see the public one,
+    so there the dispatcher calls `stands_for` instead. Asking beforehand would cost every call.
+    """
+    library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    for key in _KEYS_THAT_WATCH:
+        library.impl(name, stands_for, key)
+    return partial(_dispatch_call_boxed, getattr(torch.ops.detection_ops, name).default._handle)
+
+
+def may_be_lean(*tensors: Tensor | None) -> bool:
+    """Whether a call may take a lean op. Autograd's thread starts cold, so this asks little."""
+    return not (
+        is_dynamo_compiling()
+        or forward_ad._current_level >= 0
+        or (is_grad_enabled() and _any_requires_grad(*tensors))
+        or _has_torch_function(tensors)
+    )
+
+
+def entered_directly(function: type[_Function]) -> type[_Function]:
+    """Has autograd call `backward` itself, and not a method that first looks for it."""
+    function._backward_cls.apply = function.backward
+    return function
+
+
+def _directly(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def _tracked(tensors: Sequence[Tensor]) -> bool:
+    if is_grad_enabled() and _any_requires_grad(*tensors):
+        return True
+    return forward_ad._current_level >= 0 and any(
+        forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
+    )
+
+
+class _NoDerivative(torch.autograd.Function):
+    """Stands for some tensors in the graph, and raises only if their derivative is asked for."""
+
+    @staticmethod
+    def forward(ctx: Any, refusal: str, *tensors: Tensor) -> Tensor:
+        ctx.refusal = refusal
+        return tensors[0].new_empty(0, dtype=torch.float32)
+
+    @staticmethod
+    def backward(ctx: Any, *derivatives: Tensor) -> NoReturn:
+        raise NotImplementedError(ctx.refusal)
+
+    jvp = backward
+
+
+def boxes_to_save(boxes: list[Tensor], per_image: bool) -> list[Tensor]:
+    """Lists are copied, as torchvision's are by joining, so callers may then clip them in place.
+
+    Boxes that require grad stay in the graph, or a second derivative could silently miss them.
+    """
+    return [box.clone() if per_image and not box.requires_grad else box for box in boxes]
+
+
+def empty_maps(
+    like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None
+) -> Tensor:
+    """A fake kernel's result."""
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=layout)

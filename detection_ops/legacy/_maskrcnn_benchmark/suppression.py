@@ -1,0 +1,41 @@
+"""The kinds of NMS that forks added to `_C`."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from torch import Tensor
+
+import detection_ops as ops
+from detection_ops._maskrcnn import corners, float32
+from detection_ops._runtime import arguments as check
+
+
+def ml_nms(dets: Tensor, scores: Tensor, labels: Tensor, threshold: float) -> Tensor:
+    """`_C.nms` for each label. Returns the kept indices in ascending order."""
+    op = "ml_nms"
+    kept = ops.batched_nms(
+        corners(op, dets),
+        check.tensor(op, "scores", scores),
+        check.tensor(op, "labels", labels),
+        float32(op, "threshold", threshold),
+        offset=1,
+    )
+    return kept.sort().values
+
+
+def soft_nms(dets: Tensor, scores: Tensor, threshold: float, sigma: float) -> tuple[Tensor, Tensor]:
+    """Gaussian Soft-NMS down to a score of `threshold`. Returns indices and scores, best first."""
+    op = "soft_nms"
+    choose = partial(
+        ops.soft_nms,
+        corners(op, dets).detach(),
+        check.tensor(op, "scores", scores).detach(),
+        sigma=float32(op, "sigma", sigma),
+        offset=1,
+    )
+    indices, lowered = choose(score_threshold=float32(op, "threshold", threshold))
+    if len(indices) == 0:
+        # GLIP takes the best box before it looks at the threshold.
+        return choose(score_threshold=0.0, max_output=1)
+    return indices, lowered
