@@ -1,6 +1,6 @@
 """Inductor's dynamic shapes and CUDA graphs, and exported programs in another process.
 
-tests/test_compile.py takes each op through the compiler's front end, which is quicker.
+test_compile.py takes each op through the compiler's front end, which is quicker.
 """
 
 import os

@@ -1,1 +1,1 @@
-"""`detection_ops.legacy`. The core five functions are in tests/test_legacy.py."""
+"""`detection_ops.legacy`, and maskrcnn-benchmark's conventions in `_C` and `layers`."""

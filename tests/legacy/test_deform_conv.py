@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from detection_ops.legacy._maskrcnn_benchmark import interface as _C
+from tests.legacy.reference_deformable import deform_conv
 from tests.legacy.support import assert_all_close, exact_results
-from tests.reference.deformable import deform_conv
 from tests.support.checks import assert_equal
 from tests.support.inputs import each_dtype, noise
 from tests.support.views import strided

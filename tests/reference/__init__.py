@@ -4,12 +4,12 @@ They take tensors on any device and answer on the CPU. The ROI ops answer in flo
 PyTorch's autograd differentiates them.
 """
 
-from tests.reference.detection import multiclass_nms
-from tests.reference.iou import box_iou
-from tests.reference.paste import paste_masks
-from tests.reference.pyramid import default_levels, multilevel_roi_align
-from tests.reference.roi import roi_align, roi_pool, roi_pool_argmax
-from tests.reference.suppression import batched_nms, nms, soft_nms
+from tests.boxes.reference_box_iou import box_iou
+from tests.boxes.reference_multiclass_nms import multiclass_nms
+from tests.boxes.reference_nms import batched_nms, nms, soft_nms
+from tests.masks.reference_paste_masks import paste_masks
+from tests.roi.reference_multilevel import default_levels, multilevel_roi_align
+from tests.roi.reference_single_level import roi_align, roi_pool, roi_pool_argmax
 
 __all__ = [
     "batched_nms",

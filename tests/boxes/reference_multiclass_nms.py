@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from tests.reference.suppression import batched_nms, in_working_type, ranking
+from tests.boxes.reference_nms import batched_nms, in_working_type, ranking
 
 
 @np.errstate(all="ignore")

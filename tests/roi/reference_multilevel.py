@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from tests.reference.roi import roi_align
+from tests.roi.reference_single_level import roi_align
 
 
 def default_levels(boxes, spatial_scales, canonical_scale=224, canonical_level=4):

@@ -11,7 +11,7 @@ import detection_ops as ops
 from tests.support.checks import assert_equal
 from tests.support.inputs import dense_head, noise
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def test_merging_tiles_finds_each_object_once(capsys):

@@ -27,7 +27,7 @@ from tests.support.operators import (
 
 @pytest.fixture(scope="module")
 def outputs():
-    default = Path(__file__).resolve().parents[2] / "shared" / "data"
+    default = Path(__file__).resolve().parents[3] / "shared" / "data"
     path = Path(os.environ.get("DETECTION_OPS_TEST_DATA", default)) / "rcnn_outputs.npz"
     if not path.is_file():
         pytest.skip("rcnn_outputs.npz not found: set DETECTION_OPS_TEST_DATA to its directory")

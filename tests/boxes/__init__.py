@@ -1,0 +1,1 @@
+"""IoU, and each kind of NMS."""

@@ -1,0 +1,1 @@
+"""The private ops that decode an R-CNN's candidates."""

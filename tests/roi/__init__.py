@@ -1,0 +1,1 @@
+"""ROIAlign, its multilevel form, and ROIPool."""
