@@ -1,4 +1,4 @@
-"""Stand-ins for `maskrcnn_benchmark.layers`' ROI and NMS layers, in that project's conventions.
+"""Replacements for `maskrcnn_benchmark.layers`' ROI and NMS layers, in that project's conventions.
 
 Results are contiguous, since callers use `.view`, and scales are rounded to float32.
 """

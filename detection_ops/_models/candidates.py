@@ -1,6 +1,6 @@
 """An R-CNN stage's boxes and scores for `suppress`, decoded, clipped and filtered in one launch.
 
-These stand in for the anchor generator and the box coder, so each has a test for when it may.
+These replace the anchor generator and the box coder, so each has a test for when it may.
 """
 
 from __future__ import annotations

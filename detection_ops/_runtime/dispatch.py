@@ -1,4 +1,4 @@
-"""What the differentiable ops share: fake results, and a lean route through autograd.
+"""What the differentiable ops share: fake results, and a fast path through autograd.
 
 `torch.library.register_autograd` costs more a call than many of these kernels. So each op registers
 its own small function for the Autograd key, and eager calls go to that function directly.
@@ -32,7 +32,7 @@ _NOT_BY_BOXES = (
     "roi_align and roi_pool have no derivative with respect to boxes: pass boxes.detach()"
 )
 
-_KEYS_THAT_WATCH = (
+_INTERCEPTING_KEYS = (
     "PreDispatch",
     "PythonTLSSnapshot",  # dispatch modes and tensor subclasses
     "Python",  # the same, from inside one's handler
@@ -49,8 +49,8 @@ class Op:
 
     `inputs` picks, from the op's arguments, the tensors that have a derivative and those that have
     none. Asking for one of the latter raises `refusal`. If autograd tracks any, `differentiate`
-    runs in the op's place. It gets the arguments as one tuple, a stand-in for the tensors with no
-    derivative, and then the others.
+    runs in the op's place. It gets the arguments as one tuple, a placeholder for the tensors with
+    no derivative, and then the others.
     """
 
     def __init__(
@@ -95,28 +95,28 @@ class Op:
         others: Sequence[Tensor],
     ) -> Any:
         if _tracked(others):
-            stand_in = apply(_NoDerivative.apply, self._refusal, *others)
-            return apply(self._differentiate, arguments, stand_in, *values)
+            placeholder = apply(_NoDerivative.apply, self._refusal, *others)
+            return apply(self._differentiate, arguments, placeholder, *values)
         if _tracked(values):
             return apply(self._differentiate, arguments, None, *values)
         return self.without_autograd(*arguments)
 
 
-def lean_op(name: str, stands_for: Callable[..., Any]) -> Callable[..., Any]:
+def fast_path_op(name: str, public_form: Callable[..., Any]) -> Callable[..., Any]:
     """A private form of an op, for calls that autograd does not track.
 
     It has no Python kernel for autograd, and no lists where it can do without: either would take
-    longer than a small call's kernel. Whatever watches or transforms ops must see the public one,
-    so there the dispatcher calls `stands_for` instead. Asking beforehand would cost every call.
+    longer than a small call's kernel. Tracers, modes and transforms must see the public op, so
+    there the dispatcher calls `public_form` instead. Asking beforehand would cost every call.
     """
     library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    for key in _KEYS_THAT_WATCH:
-        library.impl(name, stands_for, key)
+    for key in _INTERCEPTING_KEYS:
+        library.impl(name, public_form, key)
     return partial(_dispatch_call_boxed, getattr(torch.ops.detection_ops, name).default._handle)
 
 
-def may_be_lean(*tensors: Tensor | None) -> bool:
-    """Whether a call may take a lean op. Autograd's thread starts cold, so this asks little."""
+def may_use_fast_path(*tensors: Tensor | None) -> bool:
+    """Whether a call may take a fast-path op. Kept cheap: it runs on every backward call."""
     return not (
         is_dynamo_compiling()
         or forward_ad._current_level >= 0
@@ -125,7 +125,7 @@ def may_be_lean(*tensors: Tensor | None) -> bool:
     )
 
 
-def entered_directly(function: type[_Function]) -> type[_Function]:
+def direct_backward(function: type[_Function]) -> type[_Function]:
     """Has autograd call `backward` itself, and not a method that first looks for it."""
     function._backward_cls.apply = function.backward
     return function
@@ -144,7 +144,7 @@ def _tracked(tensors: Sequence[Tensor]) -> bool:
 
 
 class _NoDerivative(torch.autograd.Function):
-    """Stands for some tensors in the graph, and raises only if their derivative is asked for."""
+    """A graph node over some tensors, which raises only if their derivative is asked for."""
 
     @staticmethod
     def forward(ctx: Any, refusal: str, *tensors: Tensor) -> Tensor:

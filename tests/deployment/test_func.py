@@ -139,8 +139,8 @@ def test_a_transforms_result_can_be_trained(device, op):
     def loss(maps):
         return op(maps, *others).sin().sum()
 
-    (slope,) = torch.autograd.grad(loss(first), first, create_graph=True)
-    expected = torch.autograd.grad(slope.square().sum(), first)
+    (gradient,) = torch.autograd.grad(loss(first), first, create_graph=True)
+    expected = torch.autograd.grad(gradient.square().sum(), first)
     results = torch.autograd.grad(func.grad(loss)(first).square().sum(), first)
     torch.testing.assert_close(results, expected)
     with torch.no_grad():

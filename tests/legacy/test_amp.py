@@ -1,4 +1,4 @@
-"""The stand-in for `apex.amp`."""
+"""The replacement for `apex.amp`."""
 
 import copy
 import math

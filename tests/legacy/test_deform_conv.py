@@ -106,7 +106,7 @@ def test_modulated_output_and_gradients(device, dtype, conv):
     assert_all_close(conv.modulated(upstream, *tensors), conv.exact(upstream, *tensors), ROUNDINGS)
 
 
-def test_without_bias_its_stand_in_is_left_alone(device):
+def test_without_bias_its_placeholder_is_left_alone(device):
     upstream, (*tensors, _) = CONV.inputs(device)
     *actual, d_bias = CONV.modulated(upstream, *tensors, upstream.new_ones(1), with_bias=False)
     assert_all_close(actual, CONV.exact(upstream, *tensors), ROUNDINGS)

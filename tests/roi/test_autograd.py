@@ -180,5 +180,5 @@ def test_an_inner_torch_func_gradient_does_not_cut_the_graph(device, op):
     def loss(weight):
         return (op(*(feature * 1 for feature in maps), rois) * grad * weight).sum()
 
-    slope = torch.func.grad(loss)(torch.ones((), device=device))
-    assert_same_bits(list(torch.autograd.grad(slope, maps)), expected)
+    gradient = torch.func.grad(loss)(torch.ones((), device=device))
+    assert_same_bits(list(torch.autograd.grad(gradient, maps)), expected)

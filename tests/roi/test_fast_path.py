@@ -1,4 +1,4 @@
-"""Eager calls take private ops. Whatever watches ops must see the public ones."""
+"""Eager calls take the private fast-path ops. Whatever intercepts ops must see the public ones."""
 
 import re
 

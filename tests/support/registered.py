@@ -57,7 +57,7 @@ def decoding_arguments(name, device, dtype):
     return first | {"image_sizes": [32, 48, 30, 40]} | coding | {"widen_exp": False}
 
 
-def lean_arguments(name, device, dtype, layout):
+def fast_path_arguments(name, device, dtype, layout):
     """Those of ROIPool's ops, without the list."""
     pool = "roi_pool_backward" if name.endswith("backward") else "roi_pool"
     given = valid_arguments(pool, device, dtype, layout)
@@ -72,7 +72,7 @@ def valid_arguments(name, device, dtype=torch.float32, layout=NCHW, per_image=Fa
     if name == "_roi_align_any_backward":
         return valid_arguments("roi_align_backward", device, dtype, layout, per_image)
     if name.startswith("_roi"):
-        return lean_arguments(name, device, dtype, layout)
+        return fast_path_arguments(name, device, dtype, layout)
     if name == "box_iou":
         return dict(zip(["boxes1", "boxes2"], BOX_IOU.inputs(device, dtype, count=30), strict=True))
     if name == "paste_masks":

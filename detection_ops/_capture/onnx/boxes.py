@@ -26,14 +26,14 @@ def nms(
     _require_expressible("nms" if idxs is None else "batched_nms", metric, boxes=boxes)
     count = scores.shape[0]
     order = _ranking(scores)
-    # Ranks stand in for the scores, as ONNX does not say where NMS puts ties and NaN.
+    # Ranks replace the scores, as ONNX does not say where NMS puts ties and NaN.
     ranks = -torch.arange(count, dtype=torch.float32, device=scores.device)[None]
     if idxs is not None:
         # Each group is a class, in which the other groups' boxes take no part.
         ranks = torch.where(_members(idxs)[:, order], ranks, -math.inf)
     corners = _comparable(boxes.float()[order], offset)
     limit = count if max_output is None else max_output
-    kept = nodes.survivors(corners[None], ranks[None], iou_threshold, limit)[0].any(0)
+    kept = nodes.nms_keep_mask(corners[None], ranks[None], iou_threshold, limit)[0].any(0)
     if max_output is not None:
         kept = kept & (kept.long().cumsum(0) <= max_output)
     return order[kept.nonzero()[:, 0]]
@@ -55,7 +55,7 @@ def multiclass_nms(
     _require_expressible("multiclass_nms", metric, boxes=boxes, scores=scores)
     corners = _box_formats.corners(boxes.float(), _box_formats.FORMATS[box_format])
     live = _candidates(scores.float(), score_threshold, multi_label, pre_nms_top_k)
-    kept = _survivors(_comparable(corners), live, class_agnostic, iou_threshold, max_detections)
+    kept = _keep_mask(_comparable(corners), live, class_agnostic, iou_threshold, max_detections)
     best, places = _best_of_each_image(live.where(kept, -math.inf), max_detections)
 
     found = best > -math.inf
@@ -100,10 +100,8 @@ def _require_expressible(op: str, metric: int, **tensors: Tensor) -> None:
 def _ranking(scores: Tensor) -> Tensor:
     """Descending score, then ascending index, with NaN after even -inf."""
     count, unordered = scores.shape[0], scores.isnan()
-    _, order = nodes.best_first(
-        _box_formats.widened(scores).masked_fill(unordered, -math.inf), count
-    )
-    return order[nodes.best_first((~unordered).float()[order], count)[1]]
+    _, order = nodes.top_k(_box_formats.widened(scores).masked_fill(unordered, -math.inf), count)
+    return order[nodes.top_k((~unordered).float()[order], count)[1]]
 
 
 def _members(ids: Tensor) -> Tensor:
@@ -121,8 +119,8 @@ def _comparable(corners: Tensor, offset: int = 0) -> Tensor:
         corners = torch.cat([corners[..., :2], corners[..., 2:] + offset], -1)
     # With no boxes, ONNX Runtime 1.30 fails to reduce over an axis that is counted from the end.
     axis = corners.dim() - 1
-    proper = (corners[..., 2:] > corners[..., :2]).all(axis) & corners.isfinite().all(axis)
-    return corners.where(proper[..., None], 0)
+    valid = (corners[..., 2:] > corners[..., :2]).all(axis) & corners.isfinite().all(axis)
+    return corners.where(valid[..., None], 0)
 
 
 def _candidates(scores: Tensor, threshold: float, multi_label: bool, top_k: int | None) -> Tensor:
@@ -132,30 +130,30 @@ def _candidates(scores: Tensor, threshold: float, multi_label: bool, top_k: int 
         scores = scores.where(labels == scores.argmax(2, keepdim=True), -math.inf)
     if top_k is not None:
         flat = scores.flatten(1)
-        best, places = nodes.best_first(flat, torch.sym_min(top_k, flat.shape[1]))
+        best, places = nodes.top_k(flat, torch.sym_min(top_k, flat.shape[1]))
         scores = torch.full_like(flat, -math.inf).scatter(1, places, best).view(scores.shape)
     return scores
 
 
-def _survivors(
+def _keep_mask(
     corners: Tensor, scores: Tensor, class_agnostic: bool, iou_threshold: float, limit: int
 ) -> Tensor:
     """Which of [B, N, C] scores are kept. ONNX's classes share their boxes, and never compete."""
     if class_agnostic:
         if corners.dim() == 3:
             corners = corners[:, :, None].expand(*scores.shape, 4)
-        kept = nodes.survivors(
+        kept = nodes.nms_keep_mask(
             corners.flatten(1, 2), scores.flatten(1)[:, None], iou_threshold, limit
         )
         return kept.view(scores.shape)
     by_class = scores.transpose(1, 2)
     if corners.dim() == 3:
-        return nodes.survivors(corners, by_class, iou_threshold, limit).transpose(1, 2)
+        return nodes.nms_keep_mask(corners, by_class, iou_threshold, limit).transpose(1, 2)
     corners = corners.transpose(1, 2).flatten(0, 1)
-    kept = nodes.survivors(corners, by_class.flatten(0, 1)[:, None], iou_threshold, limit)
+    kept = nodes.nms_keep_mask(corners, by_class.flatten(0, 1)[:, None], iou_threshold, limit)
     return kept.view(by_class.shape).transpose(1, 2)
 
 
 def _best_of_each_image(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Exactly `count`, however few scores there are."""
-    return nodes.best_first(functional.pad(scores.flatten(1), (0, count), value=-math.inf), count)
+    return nodes.top_k(functional.pad(scores.flatten(1), (0, count), value=-math.inf), count)

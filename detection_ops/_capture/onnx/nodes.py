@@ -14,7 +14,7 @@ def inexpressible(op: str, what: str, remedy: str) -> NotImplementedError:
 
 
 def _node(name: str, inputs: list[Tensor], *attributes: dict[str, Any], **result: Any) -> Tensor:
-    # PyTorch puts the stand-in for the result on the CPU, wherever the inputs are.
+    # PyTorch puts the placeholder result on the CPU, wherever the inputs are.
     return torch.onnx.ops.symbolic(name, inputs, *attributes, **result).to(inputs[0].device)
 
 
@@ -53,7 +53,7 @@ def window_maxima(maps: Tensor, windows: Tensor) -> Tensor:
     ).flatten(1)
 
 
-def survivors(corners: Tensor, scores: Tensor, iou_threshold: float, limit: int) -> Tensor:
+def nms_keep_mask(corners: Tensor, scores: Tensor, iou_threshold: float, limit: int) -> Tensor:
     """Which [B, C, N] scores NMS of [B, N, 4] boxes keeps: up to `limit` a class, and no -inf."""
     settings = [
         scores.new_full([1], limit, dtype=torch.int64),
@@ -74,6 +74,6 @@ def survivors(corners: Tensor, scores: Tensor, iou_threshold: float, limit: int)
     )
 
 
-def best_first(values: Tensor, count: int | torch.SymInt) -> tuple[Tensor, Tensor]:
+def top_k(values: Tensor, count: int | torch.SymInt) -> tuple[Tensor, Tensor]:
     """The largest along the last axis, and their places. TopK gives a tie to the lower place."""
     return values.topk(count)

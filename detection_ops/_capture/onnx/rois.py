@@ -48,7 +48,7 @@ def roi_align(
     else:
         rows = [(levels == level).nonzero()[:, 0] for level in range(len(features))]
         by_level = torch.cat([pool(level, chosen) for level, chosen in enumerate(rows)])
-        _, order = nodes.best_first(-levels.long(), levels.shape[0])
+        _, order = nodes.top_k(-levels.long(), levels.shape[0])
         pooled = by_level[order.argsort()]
     return _laid_out(rois.filled(pooled), features[0], channels_last)
 
@@ -122,7 +122,7 @@ def _decoded(boxes: list[Tensor], per_image: bool, maps: Tensor) -> _Rois:
 def _levels_by_area(
     corners: Tensor, scales: list[float], canonical_scale: float, canonical_level: float
 ) -> Tensor:
-    """As RoiDecoder in csrc/core/roi.h."""
+    """As RoiDecoder in csrc/core/roi/roi.h."""
     area = (corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1])
     finest, coarsest = (math.trunc(-math.log2(scale)) for scale in (scales[0], scales[-1]))
     levels = torch.zeros_like(area, dtype=torch.int64)

@@ -71,20 +71,20 @@ def _fake_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     return boxes1.new_empty(shape, dtype=_result_type(boxes1, boxes2))
 
 
-class _Slopes:
-    """How each pair's IoU changes with the corners. Pairs are [..., N, M] planes.
+class _Partials:
+    """The partial derivatives of each pair's IoU by the corners, as [..., N, M] planes.
 
     As in torchvision, boxes with an edge in common share its derivative.
     """
 
     def __init__(self, boxes1: Tensor, boxes2: Tensor) -> None:
-        rows, rows_proper = _proper(boxes1.unsqueeze(-2))
-        columns, columns_proper = _proper(boxes2.unsqueeze(-3))
+        rows, rows_valid = _valid(boxes1.unsqueeze(-2))
+        columns, columns_valid = _valid(boxes2.unsqueeze(-3))
         self._corners = list(zip(rows.unbind(-1), columns.unbind(-1), strict=True))
         x1, y1, x2, y2 = self._corners
         width = torch.minimum(*x2) - torch.maximum(*x1)
         height = torch.minimum(*y2) - torch.maximum(*y1)
-        meet = (width > 0) & (height > 0) & rows_proper & columns_proper
+        meet = (width > 0) & (height > 0) & rows_valid & columns_valid
         width, height = width * meet, height * meet
         intersection = width * height
         areas = area(rows) + area(columns)
@@ -95,26 +95,26 @@ class _Slopes:
         by_intersection = areas / union / union
         self._by_side = by_intersection * height, by_intersection * width
         # Of each box's own area, by its corners: [..., N, 1, 4] and [..., 1, M, 4].
-        self.area_slopes = _area_slopes(rows), _area_slopes(columns)
+        self.area_gradients = _area_gradients(rows), _area_gradients(columns)
 
     def by_edge(self, corner: int) -> tuple[Tensor, Tensor]:
-        """The slope by one edge of the intersection, split between the two boxes."""
+        """The partial derivative by one edge of the intersection, split between the two boxes."""
         row, column = self._corners[corner]
-        slope = self._by_side[corner % 2] * (0.5 if corner >= 2 else -0.5)
-        lead = slope * (column - row if corner >= 2 else row - column).sign()
-        return slope + lead, slope - lead
+        half = self._by_side[corner % 2] * (0.5 if corner >= 2 else -0.5)
+        shift = half * (column - row if corner >= 2 else row - column).sign()
+        return half + shift, half - shift
 
 
-def _proper(boxes: Tensor) -> tuple[Tensor, Tensor]:
-    """The boxes, and which can overlap at all. A unit square stands in for the others."""
+def _valid(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """The boxes, and which can overlap at all. A unit square replaces the others."""
     boxes = widened(boxes)
     size = area(boxes)
-    proper = (boxes[..., 2:] > boxes[..., :2]).all(-1) & (size > 0) & size.isfinite()
+    valid = (boxes[..., 2:] > boxes[..., :2]).all(-1) & (size > 0) & size.isfinite()
     unit = torch.arange(4, device=boxes.device) // 2
-    return boxes.where(proper[..., None], unit), proper
+    return boxes.where(valid[..., None], unit), valid
 
 
-def _area_slopes(boxes: Tensor) -> Tensor:
+def _area_gradients(boxes: Tensor) -> Tensor:
     height_and_width = (boxes[..., 2:] - boxes[..., :2]).flip(-1)
     return torch.cat([-height_and_width, height_and_width], -1)
 
@@ -123,36 +123,40 @@ class _BoxIou(torch.autograd.Function):
     """It saves the boxes alone, and works out each pair's derivative when that is asked for."""
 
     @staticmethod
-    def forward(ctx: Any, _arguments: Any, _stand_in: None, boxes1: Tensor, boxes2: Tensor) -> Any:
+    def forward(
+        ctx: Any, _arguments: Any, _placeholder: None, boxes1: Tensor, boxes2: Tensor
+    ) -> Any:
         ctx.save_for_backward(boxes1, boxes2)
         ctx.save_for_forward(boxes1, boxes2)
         return _op.without_autograd(boxes1, boxes2)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        slopes = _Slopes(*ctx.saved_tensors)
+        partials = _Partials(*ctx.saved_tensors)
         # Each side that is wanted, with the axis that it sums over.
         axes = {side: -1 - side for side in (0, 1) if ctx.needs_input_grad[2 + side]}
         edges = [
             {side: (grad * parts[side]).sum(axis) for side, axis in axes.items()}
-            for parts in map(slopes.by_edge, range(4))
+            for parts in map(partials.by_edge, range(4))
         ]
-        by_area = grad * slopes.by_area
+        by_area = grad * partials.by_area
         gradients = {
             side: torch.stack([edge[side] for edge in edges], -1)
-            - by_area.sum(axis)[..., None] * slopes.area_slopes[side].squeeze(axis - 1)
+            - by_area.sum(axis)[..., None] * partials.area_gradients[side].squeeze(axis - 1)
             for side, axis in axes.items()
         }
         return None, None, gradients.get(0), gradients.get(1)
 
     @staticmethod
-    def jvp(ctx: Any, _arguments: None, _stand_in: None, first: Tensor, second: Tensor) -> Tensor:
-        slopes = _Slopes(*ctx.saved_tensors)
+    def jvp(
+        ctx: Any, _arguments: None, _placeholder: None, first: Tensor, second: Tensor
+    ) -> Tensor:
+        partials = _Partials(*ctx.saved_tensors)
         first, second = first.unsqueeze(-2), second.unsqueeze(-3)
-        of_first, of_second = slopes.area_slopes
-        change = -slopes.by_area * ((of_first * first).sum(-1) + (of_second * second).sum(-1))
+        of_first, of_second = partials.area_gradients
+        change = -partials.by_area * ((of_first * first).sum(-1) + (of_second * second).sum(-1))
         for corner in range(4):
-            of_first, of_second = slopes.by_edge(corner)
+            of_first, of_second = partials.by_edge(corner)
             change = change + of_first * first[..., corner] + of_second * second[..., corner]
         return change.to(_result_type(*ctx.saved_tensors))
 

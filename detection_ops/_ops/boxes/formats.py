@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-# In the order of BoxFormat in csrc/core/box_problems.h.
+# In the order of BoxFormat in csrc/core/boxes/multiclass_nms.h.
 FORMATS = ("xyxy", "xywh", "cxcywh")
 
 

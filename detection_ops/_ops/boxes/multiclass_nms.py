@@ -97,7 +97,7 @@ def _fake_multiclass_nms(
 
 
 def _gathered(
-    arguments: tuple[Any, ...], _stand_in: None, boxes: Tensor, scores: Tensor
+    arguments: tuple[Any, ...], _placeholder: None, boxes: Tensor, scores: Tensor
 ) -> tuple[Tensor, ...]:
     """The op's results, with the boxes and scores picked out again where autograd can see it."""
     found = Detections(*_op.without_autograd(boxes.detach(), scores.detach(), *arguments[2:]))

@@ -10,7 +10,7 @@ from torch import Tensor
 from detection_ops._capture.fx import record_or_raise
 from detection_ops._runtime import arguments as check
 
-# In the order of Metric in csrc/core/overlap.h.
+# In the order of Metric in csrc/core/boxes/overlap.h.
 METRICS = ("iou", "ios", "diou")
 
 _op = torch.ops.detection_ops.nms.default

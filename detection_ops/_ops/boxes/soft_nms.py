@@ -67,11 +67,11 @@ def _fake_soft_nms(
     return boxes.new_empty(count, dtype=torch.int64), scores.new_empty(count)
 
 
-def _attached(arguments: tuple[Any, ...], stand_in: Tensor) -> tuple[Tensor, Tensor]:
+def _attached(arguments: tuple[Any, ...], placeholder: Tensor) -> tuple[Tensor, Tensor]:
     """The op's results, in the graph, so that asking for the scores' derivative raises."""
     boxes, scores, *settings = arguments
     indices, lowered = _op.without_autograd(boxes.detach(), scores.detach(), *settings)
-    return indices, lowered + stand_in.sum()
+    return indices, lowered + placeholder.sum()
 
 
 _op = Op(

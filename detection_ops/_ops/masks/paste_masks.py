@@ -76,7 +76,7 @@ class _PasteMasks(torch.autograd.Function):
     """It is linear in the masks. Corners snap to pixels, so the boxes have no derivative."""
 
     @staticmethod
-    def forward(ctx: Any, arguments: Any, _stand_in: None, masks: Tensor) -> Any:
+    def forward(ctx: Any, arguments: Any, _placeholder: None, masks: Tensor) -> Any:
         images = _op.without_autograd(*arguments)
         boxes = arguments[1].detach().clone()  # callers may then move theirs in place
         ctx.save_for_backward(boxes)
@@ -89,7 +89,7 @@ class _PasteMasks(torch.autograd.Function):
         return None, None, _transposed(grad, *ctx.saved_tensors, *ctx.mask_size)
 
     @staticmethod
-    def jvp(ctx: Any, _arguments: None, _stand_in: None, tangent: Tensor) -> Any:
+    def jvp(ctx: Any, _arguments: None, _placeholder: None, tangent: Tensor) -> Any:
         return _op(tangent, *ctx.saved_tensors, *ctx.settings)
 
 

@@ -15,10 +15,10 @@ from detection_ops._runtime.arguments import Boxes, Size
 from detection_ops._runtime.dispatch import (
     Op,
     boxes_to_save,
+    direct_backward,
     empty_maps,
-    entered_directly,
-    lean_op,
-    may_be_lean,
+    fast_path_op,
+    may_use_fast_path,
 )
 
 
@@ -109,7 +109,7 @@ def pool_pyramid(
     sampling_ratio = check.integer(name, "sampling_ratio", sampling_ratio)
     aligned = check.flag(name, "aligned", aligned)
     one_map = len(features) == 1 and levels is None and canonical_scale is None
-    if one_map and not per_image and may_be_lean(features[0], box_list[0]):
+    if one_map and not per_image and may_use_fast_path(features[0], box_list[0]):
         return _forward_one(
             features[0], box_list[0], height, width, layout, scales[0], sampling_ratio, aligned
         )
@@ -146,7 +146,7 @@ def _saved_sampling(ctx: Any) -> tuple[Any, ...]:
     return boxes, levels, *ctx.settings
 
 
-@entered_directly
+@direct_backward
 class _RoIAlignFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, arguments: Any, boxes: Tensor | None, *features: Tensor) -> Any:
@@ -169,11 +169,11 @@ class _RoIAlignFunction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         saved = ctx.saved_tensors
-        lean = may_be_lean(grad, *saved)
-        if lean and ctx.one_map:
+        fast = may_use_fast_path(grad, *saved)
+        if fast and ctx.one_map:
             return None, None, _backward_one(grad, saved[1], *ctx.one_map)
         levels, *boxes = saved
-        op = _backward_any if lean else _backward
+        op = _backward_any if fast else _backward
         return None, None, *op(grad, *ctx.maps, boxes, levels, *ctx.settings)
 
     @staticmethod
@@ -211,22 +211,22 @@ def _one_map_sampling(boxes: Tensor, scale: float, ratio: int, aligned: bool) ->
     return [boxes], None, False, [scale], ratio, aligned, None, 0.0
 
 
-def _forward_one_in_full(
+def _forward_one_public_form(
     input: Tensor, boxes: Tensor, height: int, width: int, layout: bool, *sampling: Any
 ) -> Any:
     return _forward([input], height, width, layout, *_one_map_sampling(boxes, *sampling))
 
 
-def _backward_one_in_full(
+def _backward_one_public_form(
     grad: Tensor, boxes: Tensor, images: int, height: int, width: int, layout: bool, *sampling: Any
 ) -> Any:
     maps = (images, [height], [width], [int(layout)])
     return _backward(grad, *maps, *_one_map_sampling(boxes, *sampling))[0]
 
 
-_forward_one: Callable[..., Tensor] = lean_op("_roi_align_one", _forward_one_in_full)
-_backward_one = lean_op("_roi_align_one_backward", _backward_one_in_full)
-_backward_any = lean_op("_roi_align_any_backward", _backward)
+_forward_one: Callable[..., Tensor] = fast_path_op("_roi_align_one", _forward_one_public_form)
+_backward_one = fast_path_op("_roi_align_one_backward", _backward_one_public_form)
+_backward_any = fast_path_op("_roi_align_any_backward", _backward)
 
 
 @torch.library.register_fake("detection_ops::roi_align")

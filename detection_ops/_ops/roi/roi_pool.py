@@ -14,10 +14,10 @@ from detection_ops._runtime.arguments import Boxes, Size
 from detection_ops._runtime.dispatch import (
     Op,
     boxes_to_save,
+    direct_backward,
     empty_maps,
-    entered_directly,
-    lean_op,
-    may_be_lean,
+    fast_path_op,
+    may_use_fast_path,
 )
 
 
@@ -103,13 +103,13 @@ def _gather(ctx: Any, maps: Tensor) -> Tensor:
 
 def _scatter(ctx: Any, bins: Tensor) -> Any:
     saved = ctx.saved_tensors
-    if not ctx.per_image and may_be_lean(bins, *saved):
+    if not ctx.per_image and may_use_fast_path(bins, *saved):
         return _backward_one(bins, *saved, ctx.scale, *ctx.maps)
     argmax, *boxes = saved
     return _backward(bins, argmax, *ctx.maps, boxes, ctx.per_image, ctx.scale)
 
 
-@entered_directly
+@direct_backward
 class _RoIPoolFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, arguments: Any, boxes: Tensor | None, input: Tensor) -> Any:
@@ -156,13 +156,13 @@ vmap_over_channels("roi_pool")
 vmap_over_channels("roi_pool_backward", leading=2)
 
 
-def _backward_one_in_full(
+def _backward_one_public_form(
     grad: Tensor, argmax: Tensor, boxes: Tensor, scale: float, *maps: Any
 ) -> Any:
     return _backward(grad, argmax, *maps, [boxes], False, scale)
 
 
-_backward_one = lean_op("_roi_pool_one_backward", _backward_one_in_full)
+_backward_one = fast_path_op("_roi_pool_one_backward", _backward_one_public_form)
 
 
 @torch.library.register_fake("detection_ops::roi_pool")
