@@ -5,24 +5,28 @@ The ops that torchvision also has take its names, arguments and defaults.
 
 import typing as _typing
 
-# First, because it loads the kernels that the other modules bind to.
-from detection_ops._runtime.extension import _C as _C  # isort: skip
-from detection_ops._accelerate import accelerate, restore
-from detection_ops._ops.boxes.box_iou import box_iou
-from detection_ops._ops.boxes.multiclass_nms import Detections, multiclass_nms
-from detection_ops._ops.boxes.nms import batched_nms, nms
-from detection_ops._ops.boxes.soft_nms import soft_nms
-from detection_ops._ops.masks.paste_masks import paste_masks
-from detection_ops._ops.roi.multilevel import MultiScaleRoIAlign, multilevel_roi_align
-from detection_ops._ops.roi.roi_align import RoIAlign, roi_align
-from detection_ops._ops.roi.roi_pool import RoIPool, roi_pool
-from detection_ops._runtime.extension import simd_path
+from detection_ops import _aliases
 
-from detection_ops._ops.decode import candidates as _candidates  # noqa: F401  # isort: skip
-from detection_ops._capture import onnx as _onnx  # noqa: F401  # isort: skip
-from detection_ops._capture import script as _script  # noqa: F401  # isort: skip
-from detection_ops import layers  # isort: skip
-from detection_ops import _aliases  # isort: skip
+try:
+    # First, because it checks PyTorch's version and loads the kernels that the others bind to.
+    from detection_ops._runtime.extension import _C as _C  # isort: skip
+    from detection_ops import layers
+    from detection_ops._accelerate import accelerate, restore
+    from detection_ops._ops.boxes.box_iou import box_iou
+    from detection_ops._ops.boxes.multiclass_nms import Detections, multiclass_nms
+    from detection_ops._ops.boxes.nms import batched_nms, nms
+    from detection_ops._ops.boxes.soft_nms import soft_nms
+    from detection_ops._ops.decode import candidates as _candidates  # noqa: F401 (declares its ops)
+    from detection_ops._ops.masks.paste_masks import paste_masks
+    from detection_ops._ops.roi.multilevel import MultiScaleRoIAlign, multilevel_roi_align
+    from detection_ops._ops.roi.roi_align import RoIAlign, roi_align
+    from detection_ops._ops.roi.roi_pool import RoIPool, roi_pool
+    from detection_ops._runtime.extension import simd_path
+except Exception as _error:
+    from detection_ops._cli.doctor import run_if_requested
+
+    run_if_requested(_error)
+    raise
 
 _aliases.install()
 
@@ -48,12 +52,6 @@ __all__ = [
     "soft_nms",
 ]
 
-# Pickles name classes, and the functions in a torch.fx graph, by their module. This keeps the
-# private file names out of them.
-for _module in (MultiScaleRoIAlign, RoIAlign, RoIPool):
-    _module.__module__ = __name__
-for _function in (batched_nms, box_iou, multilevel_roi_align, nms, roi_align, roi_pool):
-    _function.__module__ = __name__
 
 if _typing.TYPE_CHECKING:
     from detection_ops import legacy as legacy

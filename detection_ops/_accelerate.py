@@ -9,11 +9,14 @@ from typing import TypeVar
 
 from torch import nn
 
+from detection_ops._runtime.naming import public
+
 Model = TypeVar("Model", bound=nn.Module)
 
 _log = logging.getLogger("detection_ops")
 
 
+@public
 def accelerate(model: Model) -> Model:
     """Switches a torchvision detector to our ops, in place, for inference and training.
 
@@ -40,6 +43,7 @@ def accelerate(model: Model) -> Model:
     return model
 
 
+@public
 def restore(model: Model) -> Model:
     """Undoes `accelerate` in place, and returns `model`."""
     _check("restore", model)

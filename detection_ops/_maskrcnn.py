@@ -15,22 +15,6 @@ from detection_ops._runtime import arguments as check
 _ops = torch.ops.detection_ops
 
 
-def float32(op: str, name: str, value: float) -> float:
-    """Rounds to 24 significant bits by Veltkamp's splitting, which torch.compile can trace."""
-    value = check.real(op, name, value)
-    if not abs(value) < torch.finfo(torch.float32).max:
-        return value
-    split = value * (2**29 + 1)
-    return split - (split - value)
-
-
-def corners(op: str, dets: Tensor) -> Tensor:
-    """`dets` without the column of scores that some callers leave on it."""
-    if check.tensor(op, "dets", dets).dim() == 2 and dets.shape[1] == 5:
-        return dets[:, :4]
-    return dets
-
-
 def _call(op: Any, *arguments: Any) -> Any:
     with torch._C._AutoDispatchBelowAutograd():
         return op.default(*arguments)
@@ -46,7 +30,12 @@ def _check_grad(name: str, grad: Tensor, *row: int) -> None:
 
 def nms(dets: Tensor, scores: Tensor, threshold: float) -> Tensor:
     kept: Tensor = _ops.nms.default(
-        corners("nms", dets), check.tensor("nms", "scores", scores), None, threshold, None, 1
+        check.without_scores("nms", dets),
+        check.tensor("nms", "scores", scores),
+        None,
+        threshold,
+        None,
+        1,
     )
     return kept.sort().values
 

@@ -7,18 +7,23 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
-from detection_ops import _maskrcnn
 from detection_ops._ops.roi.roi_align import pool_pyramid as _pool_pyramid
 from detection_ops._ops.roi.roi_pool import pool_maxima as _pool_maxima
 from detection_ops._runtime import arguments as _check
 from detection_ops._runtime.arguments import Size as _Size
+from detection_ops._runtime.registry import registered as _registered
 
 __all__ = ["ROIAlign", "ROIPool", "nms", "roi_align", "roi_pool"]
+
+_nms = _registered("nms")
 
 
 def nms(dets: Tensor, scores: Tensor, threshold: float) -> Tensor:
     """NMS with one added to every width and height. Returns kept indices in ascending order."""
-    return _maskrcnn.nms(dets, scores, _maskrcnn.float32("nms", "threshold", threshold))
+    threshold = _check.float32("nms", "threshold", threshold)
+    boxes = _check.without_scores("nms", dets)
+    kept: Tensor = _nms(boxes, _check.tensor("nms", "scores", scores), None, threshold, None, 1)
+    return kept.sort().values
 
 
 def roi_align(
@@ -27,7 +32,7 @@ def roi_align(
     """`detection_ops.roi_align` with `aligned=False`."""
     name = "roi_align"
     features = [_check.tensor(name, "input", input)]
-    scales = [_maskrcnn.float32(name, "spatial_scale", spatial_scale)]
+    scales = [_check.float32(name, "spatial_scale", spatial_scale)]
     return _pool_pyramid(
         name, features, rois, output_size, scales, sampling_ratio, aligned=False, contiguous=True
     )
@@ -35,7 +40,7 @@ def roi_align(
 
 def roi_pool(input: Tensor, rois: Tensor, output_size: _Size, spatial_scale: float) -> Tensor:
     """`detection_ops.roi_pool`."""
-    scale = _maskrcnn.float32("roi_pool", "spatial_scale", spatial_scale)
+    scale = _check.float32("roi_pool", "spatial_scale", spatial_scale)
     return _pool_maxima(input, rois, output_size, scale, contiguous=True)
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from detection_ops._runtime.extension import library
+from detection_ops._runtime.registry import library, registered
 
 
 def at_this_level(differentiate: Callable[..., Any], *inputs: Any) -> Any:
@@ -62,7 +62,7 @@ def vmap_over_channels(name: str, leading: int = 1) -> None:
     They are in its results and its `leading` arguments. A batch of those is one call with more
     channels. A batch of anything else, such as boxes, is a call for each member.
     """
-    op = getattr(torch.ops.detection_ops, name).default
+    op = registered(name)
 
     def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:
         from torch.utils._pytree import tree_leaves, tree_map

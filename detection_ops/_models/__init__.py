@@ -1,7 +1,8 @@
 """Faster subclasses of the parts of torchvision's detectors.
 
 Each keeps its stock class's interface, so it works beside stock parts and users' own, and adds no
-state, so an instance can change between the two classes at any time.
+state, so an instance can change between the two classes at any time. Pickles name each as
+an attribute of this module, so it must always have them.
 """
 
 from __future__ import annotations
@@ -53,10 +54,6 @@ _BYPASSED_OPS: dict[type, tuple[ModuleType, tuple[str, ...]]] = {
     AcceleratedRoIHeads: _BOX_OPS,
     AcceleratedSSD: _BOX_OPS,
 }
-
-# Pickled models store these names, so this module must always have them.
-for _faster in STOCK:
-    _faster.__module__ = __name__
 
 
 def why_not_stock(part: object) -> str | None:

@@ -9,8 +9,10 @@ from torchvision.models.detection.image_list import ImageList
 
 from detection_ops._models.host import upload
 from detection_ops._models.part import EagerModule, is_stock
+from detection_ops._runtime.naming import stored_as
 
 
+@stored_as("detection_ops._models")
 class AcceleratedAnchorGenerator(EagerModule, AnchorGenerator):
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
         anchors: list[Tensor]

@@ -12,7 +12,10 @@ import torch
 from torch import Tensor
 from torchvision.models.detection._utils import BoxCoder
 
+from detection_ops._runtime.naming import stored_as
 
+
+@stored_as("detection_ops._models")
 class AcceleratedBoxCoder(BoxCoder):
     def encode_single(self, reference_boxes: Tensor, proposals: Tensor) -> Any:
         if not self._weighs_axes_alike():

@@ -11,8 +11,10 @@ from torchvision.models.detection._utils import BalancedPositiveNegativeSampler,
 from detection_ops._models.host import true_indices
 from detection_ops._models.part import is_stock
 from detection_ops._ops.boxes.box_iou import box_iou
+from detection_ops._runtime.naming import stored_as
 
 
+@stored_as("detection_ops._models")
 class AcceleratedMatcher(Matcher):
     def set_low_quality_matches_(
         self, matches: Tensor, all_matches: Tensor, match_quality_matrix: Tensor

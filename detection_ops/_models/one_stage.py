@@ -22,11 +22,13 @@ from detection_ops._models.suppression import (
     suppress_in_groups,
 )
 from detection_ops._ops.boxes.multiclass_nms import Detections
+from detection_ops._runtime.naming import stored_as
 
 Fields = dict[str, Tensor]
 Levels = list[Tensor]
 
 
+@stored_as("detection_ops._models")
 class AcceleratedRetinaNet(EagerModule, RetinaNet):
     def compute_loss(
         self, targets: list[Fields], head_outputs: Fields, anchors: list[Tensor]
@@ -42,6 +44,7 @@ class AcceleratedRetinaNet(EagerModule, RetinaNet):
         return _detect_in_pyramid(self, scores, deltas, anchors, decode, image_shapes)
 
 
+@stored_as("detection_ops._models")
 class AcceleratedFCOS(EagerModule, FCOS):
     def postprocess_detections(
         self, head_outputs: dict[str, Levels], anchors: list[Levels], image_shapes: ImageSizes
@@ -52,6 +55,7 @@ class AcceleratedFCOS(EagerModule, FCOS):
         return _detect_in_pyramid(self, scores, deltas, anchors, decode, image_shapes)
 
 
+@stored_as("detection_ops._models")
 class AcceleratedSSD(EagerModule, SSD):
     def forward(self, images: list[Tensor], targets: list[Fields] | None = None) -> Any:
         # SSD matches anchors in `forward` itself. The stock one explains any fault in the targets.

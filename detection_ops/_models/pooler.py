@@ -10,8 +10,10 @@ from torchvision.ops import poolers
 from detection_ops._models.part import EagerModule, is_stock
 from detection_ops._models.suppression import ImageSizes
 from detection_ops._ops.roi.multilevel import multilevel_roi_align
+from detection_ops._runtime.naming import stored_as
 
 
+@stored_as("detection_ops._models")
 class AcceleratedMultiScaleRoIAlign(EagerModule, poolers.MultiScaleRoIAlign):
     scales: list[float] | None
     map_levels: poolers.LevelMapper | None

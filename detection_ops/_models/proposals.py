@@ -26,8 +26,10 @@ from detection_ops._models.suppression import (
     suppress_in_groups,
 )
 from detection_ops._ops.boxes.box_iou import box_iou
+from detection_ops._runtime.naming import stored_as
 
 
+@stored_as("detection_ops._models")
 class AcceleratedRegionProposalNetwork(EagerModule, stock.RegionProposalNetwork):
     def forward(
         self,

@@ -17,6 +17,7 @@ from detection_ops._models.losses import box_losses, mask_loss
 from detection_ops._models.matching import labelled, match, sample
 from detection_ops._models.part import EagerModule, is_stock
 from detection_ops._models.suppression import ImageSizes, clipped, large_enough, suppress
+from detection_ops._runtime.naming import stored_as
 
 Fields = dict[str, Tensor]
 
@@ -32,6 +33,7 @@ _BYPASSED = (
 )
 
 
+@stored_as("detection_ops._models")
 class AcceleratedRoIHeads(EagerModule, stock.RoIHeads):
     def forward(
         self,

@@ -14,11 +14,13 @@ from detection_ops._models.host import upload
 from detection_ops._models.part import EagerModule, is_ours, is_stock
 from detection_ops._models.suppression import ImageSizes
 from detection_ops._ops.masks.paste_masks import paste_masks
+from detection_ops._runtime.naming import stored_as
 
 # What `resize` and `postprocess` do without. Users assign to these names in torchvision.
 _BYPASSED = ("resize_boxes", "resize_keypoints", "paste_masks_in_image")
 
 
+@stored_as("detection_ops._models")
 class AcceleratedTransform(EagerModule, stock.GeneralizedRCNNTransform):
     def forward(self, images: list[Tensor], targets: list[dict[str, Tensor]] | None = None) -> Any:
         images = list(images)

@@ -126,3 +126,19 @@ def same_device(op: str, first: Tensor, *others: Tensor | None) -> None:
                 f"{op}: every tensor must be on the same device as the first, {first.device}, "
                 f"got {other.device}"
             )
+
+
+def float32(op: str, name: str, value: float) -> float:
+    """Rounds to 24 significant bits by Veltkamp's splitting, which torch.compile can trace."""
+    value = real(op, name, value)
+    if not abs(value) < torch.finfo(torch.float32).max:
+        return value
+    split = value * (2**29 + 1)
+    return split - (split - value)
+
+
+def without_scores(op: str, dets: Tensor) -> Tensor:
+    """`dets` without the column of scores that some callers leave on it."""
+    if tensor(op, "dets", dets).dim() == 2 and dets.shape[1] == 5:
+        return dets[:, :4]
+    return dets

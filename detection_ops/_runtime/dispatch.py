@@ -1,4 +1,4 @@
-"""What the differentiable ops share: fake results, and a fast path through autograd.
+"""What the differentiable ops share: a fast path through autograd.
 
 `torch.library.register_autograd` costs more a call than many of these kernels. So each op registers
 its own small function for the Autograd key, and eager calls go to that function directly.
@@ -24,13 +24,10 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from detection_ops._capture.func import at_this_level
-from detection_ops._runtime.extension import library
+from detection_ops._runtime.registry import declare, library, registered
 
 _Function = TypeVar("_Function", bound=torch.autograd.Function)
 
-_NOT_BY_BOXES = (
-    "roi_align and roi_pool have no derivative with respect to boxes: pass boxes.detach()"
-)
 
 _INTERCEPTING_KEYS = (
     "PreDispatch",
@@ -58,9 +55,9 @@ class Op:
         name: str,
         differentiate: Callable[..., Any],
         inputs: Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]],
-        refusal: str = _NOT_BY_BOXES,
+        refusal: str = "",
     ) -> None:
-        self._overload = getattr(torch.ops.detection_ops, name).default
+        self._overload = registered(name)
         self._handle = self._overload._handle
         self._differentiate = differentiate
         self._inputs = inputs
@@ -102,17 +99,21 @@ class Op:
         return self.without_autograd(*arguments)
 
 
-def fast_path_op(name: str, public_form: Callable[..., Any]) -> Callable[..., Any]:
+def fast_path_op(
+    name: str, public_form: Callable[..., Any], signature: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
     """A private form of an op, for calls that autograd does not track.
 
     It has no Python kernel for autograd, and no lists where it can do without: either would take
     longer than a small call's kernel. Tracers, modes and transforms must see the public op, so
     there the dispatcher calls `public_form` instead. Asking beforehand would cost every call.
+    It names every argument of the schema, unless `signature` does.
     """
+    declare(name, signature or public_form)
     library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     for key in _INTERCEPTING_KEYS:
         library.impl(name, public_form, key)
-    return partial(_dispatch_call_boxed, getattr(torch.ops.detection_ops, name).default._handle)
+    return partial(_dispatch_call_boxed, registered(name)._handle)
 
 
 def may_use_fast_path(*tensors: Tensor | None) -> bool:
@@ -156,19 +157,3 @@ class _NoDerivative(torch.autograd.Function):
         raise NotImplementedError(ctx.refusal)
 
     jvp = backward
-
-
-def boxes_to_save(boxes: list[Tensor], per_image: bool) -> list[Tensor]:
-    """Lists are copied, as torchvision's are by joining, so callers may then clip them in place.
-
-    Boxes that require grad stay in the graph, or a second derivative could silently miss them.
-    """
-    return [box.clone() if per_image and not box.requires_grad else box for box in boxes]
-
-
-def empty_maps(
-    like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None
-) -> Tensor:
-    """A fake kernel's result."""
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=layout)

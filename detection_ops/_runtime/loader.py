@@ -8,26 +8,6 @@ from types import ModuleType
 
 BUILD = "run `python setup.py build develop` or `pip install .` in its checkout"
 
-# How many arguments each op takes. A schema only ever gains arguments, so an op that is missing or
-# has fewer is from an older build. A test keeps this in step with csrc/.
-ARGUMENT_COUNTS = {
-    "_decode_detections": 8,
-    "_decode_proposals": 11,
-    "_roi_align_any_backward": 13,
-    "_roi_align_one": 8,
-    "_roi_align_one_backward": 9,
-    "_roi_pool_one_backward": 8,
-    "box_iou": 2,
-    "multiclass_nms": 10,
-    "nms": 7,
-    "paste_masks": 5,
-    "roi_align": 12,
-    "roi_align_backward": 13,
-    "roi_pool": 8,
-    "roi_pool_backward": 9,
-    "soft_nms": 9,
-}
-
 
 def load_extension() -> ModuleType:
     # First, since it loads the libraries that `_C` links to. It is inside the function so that
@@ -50,21 +30,9 @@ def load_extension() -> ModuleType:
     except ImportError as error:
         message = f"detection_ops._C cannot be loaded: {error}. {_remedy(str(error))}"
         raise ImportError(message) from error
-    if outdated := [
-        name for name in ARGUMENT_COUNTS if _is_outdated(torch.ops.detection_ops, name)
-    ]:
-        raise ImportError(
-            "detection_ops._C was built from older sources: rebuild. "
-            f"It lacks the current {', '.join(outdated)}, so {BUILD}"
-        )
     if forced_path := os.environ.get("DETECTION_OPS_SIMD"):
         extension._set_simd_path(forced_path)
     return extension
-
-
-def _is_outdated(ops: object, name: str) -> bool:
-    op = getattr(ops, name, None)
-    return op is None or len(op.default._schema.arguments) < ARGUMENT_COUNTS[name]
 
 
 def _remedy(error: str) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from detection_ops._runtime import arguments as check
+from detection_ops._runtime.naming import stored_as
 from detection_ops.legacy import _shims, _workers
 from detection_ops.legacy._maskrcnn_benchmark import interface as _interface
 
@@ -19,6 +20,7 @@ _logger = logging.getLogger("detection_ops.legacy")
 _installed: set[str] = set()
 
 
+@stored_as("detection_ops.legacy")
 def install(package: str = "maskrcnn_benchmark") -> None:
     """Makes `from <package> import _C` give our functions, and supplies what else is missing.
 

@@ -110,7 +110,10 @@ def test_the_examples_give_their_answers(name, device):
 
 @pytest.mark.parametrize(
     ("call", "shown"),
-    [(lambda x: x.labels, "gave [0, 1, 0], not [1]"), (lambda x: 1 / 0, "ZeroDivisionError")],
+    [
+        (lambda _: torch.tensor([0, 1, 0]), "gave [0, 1, 0], not [1]"),
+        (lambda x: 1 / 0, "ZeroDivisionError"),
+    ],
     ids=["wrong", "raises"],
 )
 def test_a_failing_op_is_a_problem(monkeypatch, capsys, call, shown):

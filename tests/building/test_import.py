@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from detection_ops import _C
-from detection_ops._runtime.loader import ARGUMENT_COUNTS
+from detection_ops._runtime.registry import declared
 from tests.building.copies import EXTENSION, python
 from tests.support.registered import registered, valid_arguments
 from tests.support.stale import expect_of_the_build
@@ -38,15 +38,15 @@ def test_a_damaged_build_says_how_to_rebuild(package):
 
 @pytest.mark.parametrize("name", ["nms", "new_op"], ids=["new argument", "new op"])
 def test_a_build_from_older_sources_says_to_rebuild(package, name):
-    expect_of_the_build(package, name, ARGUMENT_COUNTS["nms"] + 1)
+    expect_of_the_build(package, name, declared["nms"] + 1)
     error = python(package, "-c", "import detection_ops").stderr.splitlines()[-1]
     assert error.startswith("ImportError: detection_ops._C was built from older sources: rebuild")
     assert f"current {name}, so run `python setup.py build develop`" in error
 
 
-def test_the_loader_knows_every_op_and_argument():
+def test_every_op_is_declared_with_all_its_arguments():
     counts = {name: len(registered(name)._schema.arguments) for name in OPS}
-    assert counts == ARGUMENT_COUNTS, "update ARGUMENT_COUNTS in detection_ops/_loader.py"
+    assert counts == declared, "an op needs a @fake_kernel that names each argument of its schema"
 
 
 def test_an_old_pytorch_is_named(package):

@@ -37,6 +37,12 @@ def run(load_error: Exception | None = None) -> int:
     return 0
 
 
+def run_if_requested(load_error: Exception) -> None:
+    """`python -m` imports the package before `__main__`, which a failed import never reaches."""
+    if sys.argv == ["-m", "doctor"] and sys.orig_argv[-2].endswith("detection_ops"):
+        sys.exit(run(load_error))
+
+
 def _has_cuda() -> bool:
     from detection_ops import _C
 
@@ -87,7 +93,7 @@ def _try_ops() -> list[Finding]:
 
     findings = []
     for device in examples.devices():
-        failures = {name: examples.failure(name, device) for name in examples.EXAMPLES}
+        failures = {name: examples.failure(name, device) for name in sorted(examples.EXAMPLES)}
         rows = ((name, failure or "ok") for name, failure in failures.items())
         _print_section(f"Ops on {device}", rows)
         if failed := [name for name, failure in failures.items() if failure]:

@@ -1,4 +1,4 @@
-"""Pairwise IoU: function, fake kernel and autograd."""
+"""Pairwise intersection over union."""
 
 from __future__ import annotations
 
@@ -9,11 +9,19 @@ import torch
 from torch import Tensor
 
 from detection_ops._capture.fx import record_or_raise
+from detection_ops._capture.onnx import onnx_form
+from detection_ops._capture.script import script_form, to_choice
+from detection_ops._ops.boxes.example_inputs import three_boxes
 from detection_ops._ops.boxes.formats import FORMATS, area, corners, widened
+from detection_ops._ops.boxes.onnx import comparable
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.dispatch import Op
+from detection_ops._runtime.examples import doctor_example
+from detection_ops._runtime.naming import public
+from detection_ops._runtime.registry import fake_kernel
 
 
+@public
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     """The intersection over union of every box in `boxes1` with every box in `boxes2`.
 
@@ -64,7 +72,7 @@ def _result_type(boxes1: Tensor, boxes2: Tensor) -> torch.dtype:
     return torch.float64 if torch.float64 in (boxes1.dtype, boxes2.dtype) else torch.float32
 
 
-@torch.library.register_fake("detection_ops::box_iou")
+@fake_kernel("box_iou")
 def _fake_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     check.same_device("box_iou", boxes1, boxes2)
     shape = (*boxes1.shape[:-1], boxes2.shape[-2])
@@ -162,3 +170,35 @@ class _BoxIou(torch.autograd.Function):
 
 
 _op = Op("box_iou", _BoxIou.apply, lambda *boxes: (boxes, ()))
+
+
+@onnx_form("box_iou")
+def _onnx_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    wide = torch.float64 in (boxes1.dtype, boxes2.dtype)
+    rows = comparable(widened(boxes1)).unsqueeze(-2)
+    columns = comparable(widened(boxes2)).unsqueeze(-3)
+    low = torch.maximum(rows[..., :2], columns[..., :2])
+    high = torch.minimum(rows[..., 2:], columns[..., 2:])
+    intersection = area(torch.cat([low, torch.maximum(low, high)], -1))
+    iou = intersection / (area(rows) + area(columns) - intersection)
+    return iou.where(iou > 0, 0).to(torch.float64 if wide else torch.float32)
+
+
+@script_form(box_iou)
+def _script_box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+    to_choice("box_iou", "fmt", fmt, ["xyxy", "xywh", "cxcywh"])
+    wide = boxes1.dtype == torch.float64 or boxes2.dtype == torch.float64
+    batch = list(torch.broadcast_tensors(boxes1[..., :0, :0], boxes2[..., :0, :0])[0].shape[:-2])
+    first, second = _one_batch_axis(boxes1, batch, fmt), _one_batch_axis(boxes2, batch, fmt)
+    iou = torch.ops.detection_ops.box_iou(first, second)
+    return iou.to(torch.float64 if wide else torch.float32).view(batch + list(iou.shape[1:]))
+
+
+def _one_batch_axis(boxes: Tensor, batch: list[int], fmt: str) -> Tensor:
+    return corners(boxes, fmt).expand(batch + list(boxes.shape[-2:])).unsqueeze(0).flatten(0, -3)
+
+
+@doctor_example("box_iou", [1, 0.75, 0])
+def _example(device: str) -> Tensor:
+    boxes, _ = three_boxes(device)
+    return box_iou(boxes[:1], boxes)

@@ -1,4 +1,4 @@
-"""The ways to write a box as four numbers."""
+"""The ways to write a box as four numbers, and to measure the overlap of two."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from torch import Tensor
 
 # In the order of BoxFormat in csrc/core/boxes/multiclass_nms.h.
 FORMATS = ("xyxy", "xywh", "cxcywh")
+# In the order of Metric in csrc/core/boxes/overlap.h.
+METRICS = ("iou", "ios", "diou")
 
 
 def widened(boxes: Tensor) -> Tensor:

@@ -1,21 +1,27 @@
-"""Non-maximum suppression: functions and fake kernel."""
+"""Greedy non-maximum suppression."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 import torch
 from torch import Tensor
 
 from detection_ops._capture.fx import record_or_raise
+from detection_ops._capture.onnx import onnx_form, top_k
+from detection_ops._capture.script import script_form, to_choice, to_float
+from detection_ops._ops.boxes.example_inputs import three_boxes
+from detection_ops._ops.boxes.formats import METRICS, widened
+from detection_ops._ops.boxes.onnx import comparable, nms_keep_mask, require_expressible
 from detection_ops._runtime import arguments as check
+from detection_ops._runtime.examples import doctor_example
+from detection_ops._runtime.naming import public
+from detection_ops._runtime.registry import fake_kernel, registered
 
-# In the order of Metric in csrc/core/boxes/overlap.h.
-METRICS = ("iou", "ios", "diou")
-
-_op = torch.ops.detection_ops.nms.default
+_op = registered("nms")
 
 
+@public
 def nms(
     boxes: Tensor,
     scores: Tensor,
@@ -47,6 +53,7 @@ def nms(
         return record_or_raise(error, nms, boxes, scores, iou_threshold, **options)
 
 
+@public
 def batched_nms(
     boxes: Tensor,
     scores: Tensor,
@@ -93,7 +100,107 @@ def _suppress(
     return kept
 
 
-@torch.library.register_fake("detection_ops::nms")
-def _fake_nms(boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: Any) -> Tensor:
+@fake_kernel("nms")
+def _fake_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int | None,
+    offset: int,
+    metric: int = 0,
+) -> Tensor:
     check.same_device("nms" if idxs is None else "batched_nms", boxes, scores, idxs)
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+@onnx_form("nms")
+def _onnx_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int | None,
+    offset: int,
+    metric: int = 0,
+) -> Tensor:
+    require_expressible("nms" if idxs is None else "batched_nms", metric, boxes=boxes)
+    count = scores.shape[0]
+    order = _ranking(scores)
+    # Ranks replace the scores, as ONNX does not say where NMS puts ties and NaN.
+    ranks = -torch.arange(count, dtype=torch.float32, device=scores.device)[None]
+    if idxs is not None:
+        # Each group is a class, in which the other groups' boxes take no part.
+        ranks = torch.where(_members(idxs)[:, order], ranks, -math.inf)
+    ranked = comparable(boxes.float()[order], offset)
+    limit = count if max_output is None else max_output
+    kept = nms_keep_mask(ranked[None], ranks[None], iou_threshold, limit)[0].any(0)
+    if max_output is not None:
+        kept = kept & (kept.long().cumsum(0) <= max_output)
+    return order[kept.nonzero()[:, 0]]
+
+
+def _ranking(scores: Tensor) -> Tensor:
+    """Descending score, then ascending index, with NaN after even -inf."""
+    count, unordered = scores.shape[0], scores.isnan()
+    _, order = top_k(widened(scores).masked_fill(unordered, -math.inf), count)
+    return order[top_k((~unordered).float()[order], count)[1]]
+
+
+def _members(ids: Tensor) -> Tensor:
+    """[G, N]: which boxes are in each group. All NaNs are one group."""
+    if not ids.is_floating_point():
+        ids = ids.long()
+        return torch.eq(ids, ids.unique()[:, None])
+    ids, unnamed = ids.double(), ids.isnan()
+    return torch.cat([ids == ids.masked_fill(unnamed, 0).unique()[:, None], unnamed[None]])
+
+
+@script_form(nms)
+def _script_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: int | float,
+    max_output: int | None = None,
+    offset: int = 0,
+    metric: str = "iou",
+) -> Tensor:
+    return torch.ops.detection_ops.nms(
+        boxes,
+        scores,
+        None,
+        to_float(iou_threshold),
+        max_output,
+        offset,
+        _script_metric("nms", metric),
+    )
+
+
+@script_form(batched_nms)
+def _script_batched_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    iou_threshold: int | float,
+    max_output: int | None = None,
+    offset: int = 0,
+    metric: str = "iou",
+) -> Tensor:
+    choice = _script_metric("batched_nms", metric)
+    return torch.ops.detection_ops.nms(
+        boxes, scores, idxs, to_float(iou_threshold), max_output, offset, choice
+    )
+
+
+def _script_metric(op: str, metric: str) -> int:
+    return to_choice(op, "metric", metric, ["iou", "ios", "diou"])
+
+
+@doctor_example("nms", [1, 2])
+def _example(device: str) -> Tensor:
+    return nms(*three_boxes(device), 0.5)
+
+
+@doctor_example("batched_nms", [1, 0, 2])
+def _batched_example(device: str) -> Tensor:
+    return batched_nms(*three_boxes(device), torch.tensor([0, 1, 0], device=device), 0.5)

@@ -1,19 +1,25 @@
-"""Soft-NMS: function and fake kernel."""
+"""Soft-NMS."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from detection_ops._capture.onnx import inexpressible, onnx_form
+from detection_ops._ops.boxes.example_inputs import three_boxes
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.dispatch import Op
+from detection_ops._runtime.examples import doctor_example
+from detection_ops._runtime.naming import public
+from detection_ops._runtime.registry import fake_kernel
 
 # Exported programs store their places.
 _METHODS = ("linear", "gaussian")
 
 
+@public
 def soft_nms(
     boxes: Tensor,
     scores: Tensor,
@@ -58,9 +64,17 @@ def soft_nms(
     return chosen
 
 
-@torch.library.register_fake("detection_ops::soft_nms")
+@fake_kernel("soft_nms")
 def _fake_soft_nms(
-    boxes: Tensor, scores: Tensor, idxs: Tensor | None, *_settings: Any
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    method: int,
+    sigma: float,
+    iou_threshold: float,
+    score_threshold: float,
+    max_output: int | None,
+    offset: int,
 ) -> tuple[Tensor, Tensor]:
     check.same_device("soft_nms", boxes, scores, idxs)
     count = torch.library.get_ctx().new_dynamic_size()
@@ -80,3 +94,13 @@ _op = Op(
     lambda boxes, scores, *_: ((), (boxes, scores)),
     refusal="soft_nms has no derivative: pass boxes.detach() and scores.detach()",
 )
+
+
+@onnx_form("soft_nms")
+def _onnx_soft_nms(*_arguments: Any) -> NoReturn:
+    raise inexpressible("soft_nms", "Soft-NMS", "use nms, or call it outside the model")
+
+
+@doctor_example("soft_nms", [0.9, 0.7, 0.2])
+def _example(device: str) -> Tensor:
+    return soft_nms(*three_boxes(device), method="linear")[1]

@@ -1,17 +1,22 @@
-"""Pasting masks into their boxes: function, fake kernel and autograd."""
+"""Pasting masks into their boxes."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from detection_ops._capture.onnx import inexpressible, onnx_form
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Size
 from detection_ops._runtime.dispatch import Op
+from detection_ops._runtime.examples import doctor_example
+from detection_ops._runtime.naming import public
+from detection_ops._runtime.registry import fake_kernel
 
 
+@public
 def paste_masks(
     masks: Tensor, boxes: Tensor, image_size: Size, *, threshold: float | None = None
 ) -> Tensor:
@@ -38,7 +43,7 @@ def paste_masks(
     return images.squeeze(1) if no_channel else images
 
 
-@torch.library.register_fake("detection_ops::paste_masks")
+@fake_kernel("paste_masks")
 def _fake_paste_masks(
     masks: Tensor, boxes: Tensor, height: int, width: int, threshold: float | None
 ) -> Tensor:
@@ -100,3 +105,15 @@ def _differentiable(
 
 
 _op = Op("paste_masks", _PasteMasks.apply, _differentiable)
+
+
+@onnx_form("paste_masks")
+def _onnx_paste_masks(*_arguments: Any) -> NoReturn:
+    remedy = "export the small masks, and paste them outside the model"
+    raise inexpressible("paste_masks", "pasting", remedy)
+
+
+@doctor_example("paste_masks", [0.25, 0.5, 0.75, 1])
+def _example(device: str) -> Tensor:
+    masks = torch.tensor([[[[1.0, 2.0], [3.0, 4.0]]]], device=device)
+    return paste_masks(masks, torch.tensor([[0.0, 0, 1, 1]], device=device), 2)

@@ -10,13 +10,18 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 
 from detection_ops._capture.fx import record_or_raise
-from detection_ops._ops.roi.roi_align import pool_pyramid
+from detection_ops._capture.script import BroadcastingList2, script_form, to_float
+from detection_ops._ops.roi.example_inputs import one_roi
+from detection_ops._ops.roi.roi_align import pool_pyramid, script_pool_pyramid
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Boxes, ImageShapes, NamedMaps, Size
+from detection_ops._runtime.examples import doctor_example
+from detection_ops._runtime.naming import public, stored_as
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
+@public
 def multilevel_roi_align(
     features: Sequence[Tensor],
     boxes: Boxes,
@@ -84,6 +89,7 @@ def multilevel_roi_align(
     return pooled.to(dtypes[0]) if mixed else pooled
 
 
+@public
 class MultiScaleRoIAlign(nn.Module):
     """`multilevel_roi_align` of named feature maps, whose scales it works out on the first call.
 
@@ -138,9 +144,10 @@ class MultiScaleRoIAlign(nn.Module):
         )
 
 
-# A pickled torch.fx graph names these two, so they keep their place and their arguments.
+# A pickled torch.fx graph names these two, so they keep their module and their arguments.
 
 
+@stored_as("detection_ops._multilevel")
 def named_maps(x: NamedMaps, names: list[str]) -> list[Tensor]:
     if not isinstance(x, (dict, Mapping)):  # dict first, as the abstract check is slow
         error = check.wrong_type("MultiScaleRoIAlign", "x", "a dict of tensors", x)
@@ -153,6 +160,7 @@ def named_maps(x: NamedMaps, names: list[str]) -> list[Tensor]:
     return features
 
 
+@stored_as("detection_ops._multilevel")
 def infer_scales(features: list[Tensor], image_shapes: ImageShapes) -> list[float]:
     name = "MultiScaleRoIAlign"
     try:
@@ -190,4 +198,56 @@ def _nearest_power_of_two(ratio: float) -> float:
     return power
 
 
-named_maps.__module__ = infer_scales.__module__ = "detection_ops._multilevel"
+@script_form(multilevel_roi_align)
+def _script_multilevel_roi_align(
+    features: list[Tensor],
+    boxes: Tensor | list[Tensor],
+    output_size: BroadcastingList2[int],
+    spatial_scales: list[float],
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    levels: Tensor | None = None,
+    canonical_scale: int | float = 224,
+    canonical_level: int | float = 4,
+) -> Tensor:
+    if len(features) == 0:
+        raise ValueError("multilevel_roi_align: features must hold at least one map, got none")
+    common = features[0].dtype
+    for maps in features:
+        if maps.dtype != common:
+            common = torch.promote_types(torch.promote_types(common, maps.dtype), torch.float32)
+    return script_pool_pyramid(
+        [maps.to(common) if maps.is_floating_point() else maps for maps in features],
+        boxes,
+        output_size,
+        spatial_scales,
+        sampling_ratio,
+        aligned,
+        levels,
+        to_float(canonical_scale),
+        to_float(canonical_level),
+    ).to(features[0].dtype)
+
+
+@script_form(named_maps)
+def _script_named_maps(x: dict[str, Tensor], names: list[str]) -> list[Tensor]:
+    features: list[Tensor] = []
+    for name, maps in x.items():
+        if name in names:
+            features.append(maps)
+    if len(features) == 0:
+        raise ValueError(f"MultiScaleRoIAlign: x must hold one of featmap_names {names}")
+    return features
+
+
+@script_form(infer_scales)
+def _script_infer_scales(
+    features: list[Tensor], image_shapes: list[tuple[int, int]]
+) -> list[float]:
+    return scales_of(features, [shape[0] for shape in image_shapes])
+
+
+@doctor_example("multilevel_roi_align", [2.5])
+def _example(device: str) -> Tensor:
+    maps, rois = one_roi(device)
+    return multilevel_roi_align([maps], rois, 1, [1])

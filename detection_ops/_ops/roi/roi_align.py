@@ -1,7 +1,8 @@
-"""ROIAlign: function, Module, fake kernels and autograd."""
+"""ROIAlign. Its op also serves the multilevel form."""
 
 # No `from __future__ import annotations`: torch.fx cannot pickle a `forward` typed by strings.
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,18 +11,31 @@ from torch import Tensor, nn
 
 from detection_ops._capture.func import vmap_over_channels
 from detection_ops._capture.fx import record_or_raise
+from detection_ops._capture.onnx import float64_constant, node, onnx_form, top_k
+from detection_ops._capture.script import BroadcastingList2, script_form, to_float
+from detection_ops._ops.boxes.formats import widened
+from detection_ops._ops.roi.common import (
+    NO_BOX_DERIVATIVE,
+    box_arguments,
+    boxes_to_save,
+    empty_maps,
+)
+from detection_ops._ops.roi.example_inputs import one_roi
+from detection_ops._ops.roi.onnx import decoded_rois, fixed_size, laid_out
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Boxes, Size
 from detection_ops._runtime.dispatch import (
     Op,
-    boxes_to_save,
     direct_backward,
-    empty_maps,
     fast_path_op,
     may_use_fast_path,
 )
+from detection_ops._runtime.examples import doctor_example
+from detection_ops._runtime.naming import public
+from detection_ops._runtime.registry import fake_kernel
 
 
+@public
 def roi_align(
     input: Tensor,
     boxes: Boxes,
@@ -65,6 +79,7 @@ def roi_align(
         )
 
 
+@public
 class RoIAlign(nn.Module):
     """`roi_align` with its settings bound."""
 
@@ -128,6 +143,50 @@ def pool_pyramid(
         canonical_level,
     )
     return pooled
+
+
+@fake_kernel("roi_align")
+def _fake_forward(
+    features: list[Tensor],
+    height: int,
+    width: int,
+    channels_last: bool,
+    boxes: list[Tensor],
+    levels: Tensor | None,
+    per_image: bool,
+    spatial_scales: list[float],
+    sampling_ratio: int,
+    aligned: bool,
+    canonical_scale: float | None,
+    canonical_level: float,
+) -> Tensor:
+    name = "roi_align" if canonical_scale is None else "multilevel_roi_align"
+    check.same_device(name, *features, *boxes, levels)
+    count = sum(tensor.shape[0] for tensor in boxes)
+    return empty_maps(features[0], (count, features[0].shape[1], height, width), channels_last)
+
+
+@fake_kernel("roi_align_backward")
+def _fake_backward(
+    grad: Tensor,
+    batch_size: int,
+    heights: list[int],
+    widths: list[int],
+    channels_last: list[int],
+    boxes: list[Tensor],
+    levels: Tensor | None,
+    per_image: bool,
+    spatial_scales: list[float],
+    sampling_ratio: int,
+    aligned: bool,
+    canonical_scale: float | None,
+    canonical_level: float,
+) -> list[Tensor]:
+    check.same_device("roi_align_backward", grad, *boxes, levels)
+    return [
+        empty_maps(grad, (batch_size, grad.shape[1], height, width), bool(layout))
+        for height, width, layout in zip(heights, widths, channels_last, strict=True)
+    ]
 
 
 # ROIAlign is linear in the features and its backward op is the transpose, so each op is the other's
@@ -199,9 +258,14 @@ class _RoIAlignBackwardFunction(torch.autograd.Function):
         return tuple(_backward(tangent, *ctx.maps, *_saved_sampling(ctx)))
 
 
-_forward = Op("roi_align", _RoIAlignFunction.apply, lambda *given: (given[0], given[4]))
+_forward = Op(
+    "roi_align", _RoIAlignFunction.apply, lambda *given: (given[0], given[4]), NO_BOX_DERIVATIVE
+)
 _backward = Op(
-    "roi_align_backward", _RoIAlignBackwardFunction.apply, lambda *given: (given[:1], given[5])
+    "roi_align_backward",
+    _RoIAlignBackwardFunction.apply,
+    lambda *given: (given[:1], given[5]),
+    NO_BOX_DERIVATIVE,
 )
 vmap_over_channels("roi_align")
 vmap_over_channels("roi_align_backward")
@@ -212,25 +276,42 @@ def _one_map_sampling(boxes: Tensor, scale: float, ratio: int, aligned: bool) ->
 
 
 def _forward_one_public_form(
-    input: Tensor, boxes: Tensor, height: int, width: int, layout: bool, *sampling: Any
+    input: Tensor,
+    boxes: Tensor,
+    height: int,
+    width: int,
+    layout: bool,
+    scale: float,
+    ratio: int,
+    aligned: bool,
 ) -> Any:
-    return _forward([input], height, width, layout, *_one_map_sampling(boxes, *sampling))
+    return _forward(
+        [input], height, width, layout, *_one_map_sampling(boxes, scale, ratio, aligned)
+    )
 
 
 def _backward_one_public_form(
-    grad: Tensor, boxes: Tensor, images: int, height: int, width: int, layout: bool, *sampling: Any
+    grad: Tensor,
+    boxes: Tensor,
+    images: int,
+    height: int,
+    width: int,
+    layout: bool,
+    scale: float,
+    ratio: int,
+    aligned: bool,
 ) -> Any:
     maps = (images, [height], [width], [int(layout)])
-    return _backward(grad, *maps, *_one_map_sampling(boxes, *sampling))[0]
+    return _backward(grad, *maps, *_one_map_sampling(boxes, scale, ratio, aligned))[0]
 
 
 _forward_one: Callable[..., Tensor] = fast_path_op("_roi_align_one", _forward_one_public_form)
 _backward_one = fast_path_op("_roi_align_one_backward", _backward_one_public_form)
-_backward_any = fast_path_op("_roi_align_any_backward", _backward)
+_backward_any = fast_path_op("_roi_align_any_backward", _backward, signature=_fake_backward)
 
 
-@torch.library.register_fake("detection_ops::roi_align")
-def _fake_forward(
+@onnx_form("roi_align")
+def _onnx_roi_align(
     features: list[Tensor],
     height: int,
     width: int,
@@ -244,25 +325,120 @@ def _fake_forward(
     canonical_scale: float | None,
     canonical_level: float,
 ) -> Tensor:
-    name = "roi_align" if canonical_scale is None else "multilevel_roi_align"
-    check.same_device(name, *features, *boxes, levels)
-    count = sum(tensor.shape[0] for tensor in boxes)
-    return empty_maps(features[0], (count, features[0].shape[1], height, width), channels_last)
+    size = fixed_size("roi_align", height, width)
+    rois = decoded_rois(boxes, per_image, features[0])
+    if levels is not None:
+        rois = rois.rejecting((levels < 0) | (levels >= len(features)))
+        levels = levels.clamp(0, len(features) - 1)
+    elif canonical_scale is not None:
+        levels = _levels_by_area(rois.corners, spatial_scales, canonical_scale, canonical_level)
+    if aligned and sampling_ratio <= 0:
+        # A flipped box has no samples, and ONNX Runtime would count fewer than none.
+        flipped = (rois.corners[:, 2:] < rois.corners[:, :2]).any(1)
+        rois = rois.skipping(flipped)
+
+    def pool(level: int, rows: Tensor | slice) -> Tensor:
+        corners = rois.corners[rows] * float64_constant(spatial_scales[level], rois.corners)
+        maps = widened(features[level])
+        return _roi_align_node(maps, rois.images[rows], corners, size, sampling_ratio, aligned)
+
+    if levels is None or len(features) == 1:
+        pooled = pool(0, slice(None))
+    else:
+        rows = [(levels == level).nonzero()[:, 0] for level in range(len(features))]
+        by_level = torch.cat([pool(level, chosen) for level, chosen in enumerate(rows)])
+        _, order = top_k(-levels.long(), levels.shape[0])
+        pooled = by_level[order.argsort()]
+    return laid_out(rois.filled(pooled), features[0], channels_last)
 
 
-@torch.library.register_fake("detection_ops::roi_align_backward")
-def _fake_backward(
-    grad: Tensor,
-    batch_size: int,
-    heights: list[int],
-    widths: list[int],
-    channels_last: list[int],
-    boxes: list[Tensor],
+def _levels_by_area(
+    corners: Tensor, scales: list[float], canonical_scale: float, canonical_level: float
+) -> Tensor:
+    """As RoiDecoder in csrc/core/roi/roi.h."""
+    area = (corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1])
+    finest, coarsest = (math.trunc(-math.log2(scale)) for scale in (scales[0], scales[-1]))
+    levels = torch.zeros_like(area, dtype=torch.int64)
+    for level in range(finest + 1, min(finest + len(scales), coarsest + 1)):
+        side = canonical_scale * 2 ** (level - canonical_level - 1e-6)
+        levels = levels + (area >= float64_constant(side * side, area))
+    return levels
+
+
+def _roi_align_node(
+    maps: Tensor,
+    images: Tensor,
+    corners: Tensor,
+    size: tuple[int, int],
+    sampling_ratio: int,
+    aligned: bool,
+) -> Tensor:
+    """`corners` are in the pixels of `maps`."""
+    attributes: dict[str, Any] = {
+        "coordinate_transformation_mode": "half_pixel" if aligned else "output_half_pixel",
+        "output_height": size[0],
+        "output_width": size[1],
+        "sampling_ratio": max(sampling_ratio, 0),
+    }
+    return node(
+        "RoiAlign",
+        [maps, corners.to(maps.dtype), images],
+        attributes,
+        dtype=maps.dtype,
+        shape=[images.shape[0], maps.shape[1], *size],
+    )
+
+
+@script_form(roi_align)
+def _script_roi_align(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: BroadcastingList2[int],
+    spatial_scale: int | float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    scales = [to_float(spatial_scale)]
+    return script_pool_pyramid(
+        [input], boxes, output_size, scales, sampling_ratio, aligned, None, None, 0.0
+    )
+
+
+def script_pool_pyramid(
+    features: list[Tensor],
+    boxes: Tensor | list[Tensor],
+    output_size: list[int],
+    scales: list[float],
+    sampling_ratio: int,
+    aligned: bool,
     levels: Tensor | None,
-    *settings: Any,
-) -> list[Tensor]:
-    check.same_device("roi_align_backward", grad, *boxes, levels)
-    return [
-        empty_maps(grad, (batch_size, grad.shape[1], height, width), bool(layout))
-        for height, width, layout in zip(heights, widths, channels_last, strict=True)
-    ]
+    canonical_scale: float | None,
+    canonical_level: float,
+) -> Tensor:
+    height, width = output_size
+    box_list, per_image = box_arguments(boxes)
+    return torch.ops.detection_ops.roi_align(
+        features,
+        height,
+        width,
+        check.is_channels_last(features[0]),
+        box_list,
+        levels,
+        per_image,
+        scales,
+        sampling_ratio,
+        aligned,
+        canonical_scale,
+        canonical_level,
+    )
+
+
+@doctor_example("roi_align", [2.5])
+def _example(device: str) -> Tensor:
+    return roi_align(*one_roi(device), 1)
+
+
+@doctor_example("roi_align backward", [0.25] * 4)
+def _backward_example(device: str) -> Tensor:
+    maps, rois = one_roi(device)
+    return torch.autograd.grad(roi_align(maps, rois, 1).sum(), maps)[0]

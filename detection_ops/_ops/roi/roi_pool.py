@@ -1,4 +1,4 @@
-"""ROIPool: function, Module, fake kernels and autograd."""
+"""ROIPool."""
 
 # No `from __future__ import annotations`: torch.fx cannot pickle a `forward` typed by strings.
 
@@ -9,18 +9,31 @@ from torch import Tensor, nn
 
 from detection_ops._capture.func import vmap_over_channels
 from detection_ops._capture.fx import record_or_raise
+from detection_ops._capture.onnx import float64_constant, inexpressible, node, onnx_form
+from detection_ops._capture.script import BroadcastingList2, script_form, to_float
+from detection_ops._ops.boxes.formats import widened
+from detection_ops._ops.roi.common import (
+    NO_BOX_DERIVATIVE,
+    box_arguments,
+    boxes_to_save,
+    empty_maps,
+)
+from detection_ops._ops.roi.example_inputs import one_roi
+from detection_ops._ops.roi.onnx import decoded_rois, fixed_size, laid_out
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Boxes, Size
 from detection_ops._runtime.dispatch import (
     Op,
-    boxes_to_save,
     direct_backward,
-    empty_maps,
     fast_path_op,
     may_use_fast_path,
 )
+from detection_ops._runtime.examples import doctor_example
+from detection_ops._runtime.naming import public
+from detection_ops._runtime.registry import fake_kernel
 
 
+@public
 def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0) -> Tensor:
     """Takes the maximum of `input` over a grid of bins in each box.
 
@@ -43,6 +56,7 @@ def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: floa
         return record_or_raise(error, roi_pool, input, boxes, output_size, spatial_scale)
 
 
+@public
 class RoIPool(nn.Module):
     """`roi_pool` with its settings bound."""
 
@@ -71,6 +85,40 @@ def pool_maxima(
         False,  # autograd asks for the argmax when it needs it
     )[0]
     return pooled
+
+
+@fake_kernel("roi_pool")
+def _fake_forward(
+    input: Tensor,
+    height: int,
+    width: int,
+    channels_last: bool,
+    boxes: list[Tensor],
+    per_image: bool,
+    spatial_scale: float,
+    with_argmax: bool,
+) -> tuple[Tensor, Tensor]:
+    check.same_device("roi_pool", input, *boxes)
+    count = sum(tensor.shape[0] for tensor in boxes)
+    row = (input.shape[1], height, width)
+    argmax = empty_maps(input, (count if with_argmax else 0, *row), True, torch.int32)
+    return empty_maps(input, (count, *row), channels_last), argmax
+
+
+@fake_kernel("roi_pool_backward")
+def _fake_backward(
+    grad: Tensor,
+    argmax: Tensor,
+    batch_size: int,
+    height: int,
+    width: int,
+    channels_last: bool,
+    boxes: list[Tensor],
+    per_image: bool,
+    spatial_scale: float,
+) -> Tensor:
+    check.same_device("roi_pool_backward", grad, argmax, *boxes)
+    return empty_maps(grad, (batch_size, grad.shape[1], height, width), channels_last)
 
 
 def _at_argmax(maps: Tensor, argmax: Tensor, boxes: list[Tensor], per_image: bool) -> Tensor:
@@ -148,25 +196,37 @@ class _RoIPoolBackwardFunction(torch.autograd.Function):
         return _scatter(ctx, tangent)
 
 
-_forward = Op("roi_pool", _RoIPoolFunction.apply, lambda *given: (given[:1], given[4]))
+_forward = Op(
+    "roi_pool", _RoIPoolFunction.apply, lambda *given: (given[:1], given[4]), NO_BOX_DERIVATIVE
+)
 _backward = Op(
-    "roi_pool_backward", _RoIPoolBackwardFunction.apply, lambda *given: (given[:1], given[6])
+    "roi_pool_backward",
+    _RoIPoolBackwardFunction.apply,
+    lambda *given: (given[:1], given[6]),
+    NO_BOX_DERIVATIVE,
 )
 vmap_over_channels("roi_pool")
 vmap_over_channels("roi_pool_backward", leading=2)
 
 
 def _backward_one_public_form(
-    grad: Tensor, argmax: Tensor, boxes: Tensor, scale: float, *maps: Any
+    grad: Tensor,
+    argmax: Tensor,
+    boxes: Tensor,
+    scale: float,
+    images: int,
+    height: int,
+    width: int,
+    layout: bool,
 ) -> Any:
-    return _backward(grad, argmax, *maps, [boxes], False, scale)
+    return _backward(grad, argmax, images, height, width, layout, [boxes], False, scale)
 
 
 _backward_one = fast_path_op("_roi_pool_one_backward", _backward_one_public_form)
 
 
-@torch.library.register_fake("detection_ops::roi_pool")
-def _fake_forward(
+@onnx_form("roi_pool")
+def _onnx_roi_pool(
     input: Tensor,
     height: int,
     width: int,
@@ -176,23 +236,63 @@ def _fake_forward(
     spatial_scale: float,
     with_argmax: bool,
 ) -> tuple[Tensor, Tensor]:
-    check.same_device("roi_pool", input, *boxes)
-    count = sum(tensor.shape[0] for tensor in boxes)
-    row = (input.shape[1], height, width)
-    argmax = empty_maps(input, (count if with_argmax else 0, *row), True, torch.int32)
-    return empty_maps(input, (count, *row), channels_last), argmax
+    """MaxRoiPool's bin edges are floats, which can gain a pixel. So each bin is its own ROI."""
+    if with_argmax:
+        raise inexpressible("roi_pool", "the argmax", "call detection_ops.roi_pool")
+    height, width = fixed_size("roi_pool", height, width)
+    rois = decoded_rois(boxes, per_image, input)
+    scaled = (rois.corners * float64_constant(spatial_scale, input)).clamp(-(2.0**46), 2.0**46)
+    x1, y1, x2, y2 = ((2 * scaled).long() - scaled.long()).unbind(1)  # halves round away from 0
+    top, bottom = (edge[:, :, None] for edge in _bin_edges(y1, y2, height, input.shape[2]))
+    left, right = (edge[:, None, :] for edge in _bin_edges(x1, x2, width, input.shape[3]))
+    columns = [rois.images[:, None, None], left, top, right, bottom]
+    windows = torch.stack([column.expand(-1, height, width) for column in columns], -1)
+    maxima = _max_roi_pool_node(widened(input), windows.flatten(0, 2))
+    pooled = maxima.view(windows.shape[0], height, width, input.shape[1]).permute(0, 3, 1, 2)
+    no_argmax = input.new_zeros(0, *pooled.shape[1:], dtype=torch.int32)
+    return laid_out(rois.filled(pooled), input, channels_last), no_argmax
 
 
-@torch.library.register_fake("detection_ops::roi_pool_backward")
-def _fake_backward(
-    grad: Tensor,
-    argmax: Tensor,
-    batch_size: int,
-    height: int,
-    width: int,
-    channels_last: bool,
-    boxes: list[Tensor],
-    *settings: Any,
+def _bin_edges(start: Tensor, end: Tensor, bins: int, size: int) -> tuple[Tensor, Tensor]:
+    """Each bin's first and last pixel, as [K, bins]. Those off the map stay just off it."""
+    extent = (end - start + 1).clamp(min=1)[:, None]
+    steps = torch.arange(bins, device=start.device) * extent
+    first, last = steps // bins, (steps + extent - 1) // bins
+    return (start[:, None] + first).clamp(-1, size), (start[:, None] + last).clamp(-1, size)
+
+
+def _max_roi_pool_node(maps: Tensor, windows: Tensor) -> Tensor:
+    """[K, C] maxima, in rows of (image, left, top, right, bottom) that name pixels inclusively."""
+    return node(
+        "MaxRoiPool",
+        [maps, windows.to(maps.dtype)],
+        {"pooled_shape": [1, 1]},
+        dtype=maps.dtype,
+        shape=[windows.shape[0], maps.shape[1], 1, 1],
+    ).flatten(1)
+
+
+@script_form(roi_pool)
+def _script_roi_pool(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: BroadcastingList2[int],
+    spatial_scale: int | float = 1.0,
 ) -> Tensor:
-    check.same_device("roi_pool_backward", grad, argmax, *boxes)
-    return empty_maps(grad, (batch_size, grad.shape[1], height, width), channels_last)
+    height, width = output_size
+    box_list, per_image = box_arguments(boxes)
+    layout, scale = check.is_channels_last(input), to_float(spatial_scale)
+    return torch.ops.detection_ops.roi_pool(
+        input, height, width, layout, box_list, per_image, scale, False
+    )[0]
+
+
+@doctor_example("roi_pool", [4])
+def _example(device: str) -> Tensor:
+    return roi_pool(*one_roi(device), 1)
+
+
+@doctor_example("roi_pool backward", [0, 0, 0, 1])
+def _backward_example(device: str) -> Tensor:
+    maps, rois = one_roi(device)
+    return torch.autograd.grad(roi_pool(maps, rois, 1).sum(), maps)[0]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from detection_ops._maskrcnn import float32
+from detection_ops._runtime.arguments import float32
 from detection_ops.legacy._checks import Checks, working_dtype
 
 # Off any map, yet safe for torchvision to turn into an int.

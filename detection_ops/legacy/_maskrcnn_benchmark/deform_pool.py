@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from detection_ops._maskrcnn import float32
+from detection_ops._runtime.arguments import float32
 from detection_ops.legacy._checks import Checks, working_dtype
 
 _LEAST_ROI_SIDE = 0.1

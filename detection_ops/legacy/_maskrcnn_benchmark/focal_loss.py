@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from detection_ops._maskrcnn import float32
+from detection_ops._runtime.arguments import float32
 from detection_ops.legacy._checks import Checks, working_dtype
 
 

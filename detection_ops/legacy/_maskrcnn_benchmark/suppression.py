@@ -7,15 +7,15 @@ from functools import partial
 from torch import Tensor
 
 import detection_ops as ops
-from detection_ops._maskrcnn import corners, float32
 from detection_ops._runtime import arguments as check
+from detection_ops._runtime.arguments import float32, without_scores
 
 
 def ml_nms(dets: Tensor, scores: Tensor, labels: Tensor, threshold: float) -> Tensor:
     """`_C.nms` for each label. Returns the kept indices in ascending order."""
     op = "ml_nms"
     kept = ops.batched_nms(
-        corners(op, dets),
+        without_scores(op, dets),
         check.tensor(op, "scores", scores),
         check.tensor(op, "labels", labels),
         float32(op, "threshold", threshold),
@@ -29,7 +29,7 @@ def soft_nms(dets: Tensor, scores: Tensor, threshold: float, sigma: float) -> tu
     op = "soft_nms"
     choose = partial(
         ops.soft_nms,
-        corners(op, dets).detach(),
+        without_scores(op, dets).detach(),
         check.tensor(op, "scores", scores).detach(),
         sigma=float32(op, "sigma", sigma),
         offset=1,

@@ -1,0 +1,35 @@
+"""What ROIAlign and ROIPool share: their boxes in autograd and TorchScript, and fake results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+NO_BOX_DERIVATIVE = (
+    "roi_align and roi_pool have no derivative with respect to boxes: pass boxes.detach()"
+)
+
+
+def boxes_to_save(boxes: list[Tensor], per_image: bool) -> list[Tensor]:
+    """Lists are copied, as torchvision's are by joining, so callers may then clip them in place.
+
+    Boxes that require grad stay in the graph, or a second derivative could silently miss them.
+    """
+    return [box.clone() if per_image and not box.requires_grad else box for box in boxes]
+
+
+def empty_maps(
+    like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None
+) -> Tensor:
+    """A fake kernel's result."""
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=layout)
+
+
+def box_arguments(boxes: Tensor | list[Tensor]) -> tuple[list[Tensor], bool]:
+    """The ops' `boxes` and `per_image`, for TorchScript."""
+    if isinstance(boxes, Tensor):
+        return [boxes], False
+    return boxes, True

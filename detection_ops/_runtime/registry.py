@@ -1,0 +1,62 @@
+"""How an op's file declares its schemas to the package, which holds `_C` to them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import torch
+
+from detection_ops._runtime.extension import _C
+from detection_ops._runtime.loader import BUILD
+
+_Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
+
+# Holds the Python side's registrations, which last as long as it does.
+library = torch.library.Library("detection_ops", "FRAGMENT")
+
+# The ops declared so far, and how many arguments each takes.
+declared: dict[str, int] = {}
+
+
+def registered(name: str) -> Any:
+    """The op's overload in `torch.ops.detection_ops`."""
+    if not hasattr(torch.ops.detection_ops, name):
+        raise _outdated(name)
+    return getattr(torch.ops.detection_ops, name).default
+
+
+def declare(name: str, signature: Callable[..., Any]) -> None:
+    """Requires an op of `_C`. `signature` has one parameter for each argument of its schema."""
+    declared[name] = len(inspect.signature(signature).parameters)
+    # A schema only ever gains arguments.
+    if len(registered(name)._schema.arguments) < declared[name]:
+        raise _outdated(name)
+    if not _C.has_cuda:
+        library.impl(name, _refuse_cuda, "CUDA")
+
+
+def fake_kernel(name: str) -> Callable[[_Kernel], _Kernel]:
+    """Declares an op by its fake kernel, which names every argument of the schema."""
+
+    def register(kernel: _Kernel) -> _Kernel:
+        declare(name, kernel)
+        torch.library.register_fake(registered(name), kernel, lib=library)
+        return kernel
+
+    return register
+
+
+def _outdated(name: str) -> ImportError:
+    return ImportError(
+        "detection_ops._C was built from older sources: rebuild. "
+        f"It lacks the current {name}, so {BUILD}"
+    )
+
+
+def _refuse_cuda(*_arguments: object) -> NoReturn:
+    raise RuntimeError(
+        "detection_ops was built without CUDA, but got a CUDA tensor. Install a CUDA toolkit, set "
+        "CUDA_HOME to it, and rebuild: FORCE_CUDA=1 python setup.py build develop"
+    )
