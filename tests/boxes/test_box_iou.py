@@ -8,10 +8,10 @@ import torchvision
 from hypothesis import given
 
 import detection_ops as ops
-from tests import reference
+from tests.boxes import reference_box_iou
+from tests.boxes.descriptor_box_iou import BOX_IOU
 from tests.support.checks import assert_equal
 from tests.support.inputs import clustered_boxes, each_dtype, floats, noise
-from tests.support.operators import BOX_IOU
 from tests.support.strategies import boxes_scores_and_groups
 
 DEGENERATE = [[3, 3, 3, 3], [0, 3, 9, 3], [9, 9, 0, 0], [0, 0, math.inf, 9], [math.nan, 0, 9, 9]]
@@ -114,7 +114,9 @@ def test_the_gradient_of_one_side_alone(device, side):
 @each_dtype(dtypes=[torch.float16, torch.bfloat16, torch.float32])
 def test_gradients_have_the_boxes_type(device, dtype):
     sets = two_sets(device, 60, 50, dtype)
-    expected = gradients(lambda *given: reference.box_iou(*given).to(device, torch.float32), sets)
+    expected = gradients(
+        lambda *given: reference_box_iou.box_iou(*given).to(device, torch.float32), sets
+    )
     torch.testing.assert_close(gradients(ops.box_iou, sets), expected)
 
 

@@ -14,6 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import detection_ops as ops
+from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
+from tests.boxes.descriptor_nms import each_metric
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import (
     chained_boxes,
@@ -26,7 +28,6 @@ from tests.support.inputs import (
     random_groups,
     seeded,
 )
-from tests.support.operators import MULTICLASS_NMS, each_metric
 from tests.support.strategies import boxes_scores_and_groups
 
 EVERYTHING = MULTICLASS_NMS.but(score_threshold=-math.inf)

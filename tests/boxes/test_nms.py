@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import detection_ops as ops
+from tests.boxes.descriptor_nms import BATCHED_NMS, NMS
 from tests.support import strategies
 from tests.support.checks import assert_equal
 from tests.support.inputs import (
@@ -20,7 +21,7 @@ from tests.support.inputs import (
     random_groups,
     seeded,
 )
-from tests.support.operators import BATCHED_NMS, NMS, each_nms_op
+from tests.support.operators import each_nms_op
 
 NAN, INF = math.nan, math.inf
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import detection_ops as ops
+from tests.boxes.descriptor_nms import BATCHED_NMS, NMS, each_metric
 from tests.support.inputs import clustered_boxes, disjoint_boxes, each_dtype, falling_scores, floats
-from tests.support.operators import BATCHED_NMS, NMS, each_metric, each_nms_op
+from tests.support.operators import each_nms_op
 from tests.support.strategies import boxes_scores_and_groups
 
 

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import detection_ops as ops
+from tests.boxes.descriptor_nms import BATCHED_NMS, NMS
 from tests.support.checks import assert_equal
 from tests.support.inputs import (
     chained_boxes,
@@ -23,7 +24,7 @@ from tests.support.inputs import (
     random_groups,
     seeded,
 )
-from tests.support.operators import BATCHED_NMS, NMS, each_nms_op
+from tests.support.operators import each_nms_op
 
 EDGES = [1, 2, 31, 32, 33, 255, 256, 257, 1023, 1024, 1025, 2049, 6143, 6144, 6145, 7169, 16417]
 each_size = pytest.mark.parametrize("count", [33, 1025, 6200, 32768])

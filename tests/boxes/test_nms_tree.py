@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import detection_ops as ops
+from tests.boxes.descriptor_nms import BATCHED_NMS, NMS, each_metric
 from tests.support.checks import assert_equal
 from tests.support.inputs import (
     chained_boxes,
@@ -20,7 +21,6 @@ from tests.support.inputs import (
     random_groups,
     seeded,
 )
-from tests.support.operators import BATCHED_NMS, NMS, each_metric
 
 each_path = pytest.mark.parametrize(
     ("device", "count"),

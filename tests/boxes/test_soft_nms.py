@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import detection_ops as ops
+from tests.boxes.descriptor_soft_nms import SOFT_NMS
 from tests.support.checks import assert_equal, assert_same_bits, assert_within, roundoff
 from tests.support.inputs import (
     clustered_boxes,
@@ -17,7 +18,6 @@ from tests.support.inputs import (
     floats,
     seeded,
 )
-from tests.support.operators import SOFT_NMS
 from tests.support.strategies import boxes_scores_and_groups
 
 each_method = pytest.mark.parametrize("method", ["gaussian", "linear"])

@@ -1,6 +1,5 @@
 """`python -m detection_ops doctor` on sound and damaged builds, and on made-up machines."""
 
-import inspect
 import json
 import subprocess
 import sys
@@ -18,6 +17,10 @@ from detection_ops._cli.doctor.record import Record, read_record
 from detection_ops._driver import Driver, Gpu
 from tests.building.copies import EXTENSION, RECORD, python
 from tests.building.hosts import plan_for
+from tests.support.operators import (
+    OPS,
+)
+from tests.support.processes import TIMEOUT
 from tests.support.stale import expect_of_the_build
 
 BUILT = Record(toolkit=[13, 2], architectures=[80, 90], ptx=[90])
@@ -84,7 +87,7 @@ def test_it_reports_a_simd_path_that_the_cpu_lacks(package):
 @pytest.mark.skipif(sys.platform != "linux", reason="makes up libcuda.so.1")
 def test_the_doctor_and_the_build_read_the_driver(package):
     command = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", package.parent / "libcuda.so.1"]
-    subprocess.run(command, input=FAKE_DRIVER, text=True, check=True)
+    subprocess.run(command, input=FAKE_DRIVER, text=True, check=True, timeout=TIMEOUT)
     variables = {"LD_LIBRARY_PATH": str(package.parent), "FORCE_CUDA": ""}
     (package / EXTENSION).unlink()  # so that no op reaches the made-up GPU
     _, text = doctor(package, **variables)
@@ -98,9 +101,7 @@ def test_the_doctor_and_the_build_read_the_driver(package):
 
 
 def test_every_op_has_an_example():
-    public = {name: getattr(detection_ops, name) for name in detection_ops.__all__}
-    functions = {name for name, value in public.items() if inspect.isfunction(value)}
-    assert functions - {"accelerate", "restore", "simd_path"} <= set(examples.EXAMPLES)
+    assert set(OPS) <= set(examples.EXAMPLES)
 
 
 @pytest.mark.parametrize("name", examples.EXAMPLES)

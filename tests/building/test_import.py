@@ -6,7 +6,8 @@ import torch
 from detection_ops import _C
 from detection_ops._runtime.registry import declared
 from tests.building.copies import EXTENSION, python
-from tests.support.registered import registered, valid_arguments
+from tests.support.descriptors import registered
+from tests.support.operators import valid_arguments
 from tests.support.stale import expect_of_the_build
 
 OPS = sorted(

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from detection_ops.__main__ import main
+from tests.support.processes import TIMEOUT
 
 pytest.importorskip("PIL")
 pytest.importorskip("skimage")
@@ -46,7 +47,9 @@ def coins():
 
 def test_the_default_run_finds_24_coins_and_draws_them(tmp_path, device):
     command = [sys.executable, "-m", "detection_ops", "demo", "--device", device]
-    output = subprocess.check_output([*command, "--output", tmp_path / "out.png"], text=True)
+    output = subprocess.check_output(
+        [*command, "--output", tmp_path / "out.png"], text=True, timeout=TIMEOUT
+    )
     assert output.startswith("Found 24 objects")
     assert f"on {device}" in output
     with Image.open(tmp_path / "out.png") as picture:

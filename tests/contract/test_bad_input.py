@@ -1,43 +1,22 @@
 """Bad input to the public functions gets an error that names the op and the argument."""
 
-import math
 import re
 
 import pytest
 import torch
 
 import detection_ops as ops
+from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
+from tests.roi.descriptor_roi_align import ROI_ALIGN
 from tests.support import faults
-from tests.support.faults import each_fault, each_item, last, refusal
-from tests.support.operators import BATCHED_NMS, BOX_IOU, MULTICLASS_NMS, MULTILEVEL, ROI_ALIGN
-
-
-def valid_arguments(name, device):
-    if name == "box_iou":
-        boxes1, boxes2 = BOX_IOU.inputs(device, count=30)
-        return {"boxes1": boxes1, "boxes2": boxes2, "fmt": "xyxy"}
-    if name == "multiclass_nms":
-        boxes, scores = MULTICLASS_NMS.inputs(device, count=30)
-        defaults = ops.multiclass_nms.__kwdefaults__
-        return {"boxes": boxes, "scores": scores} | MULTICLASS_NMS.options | defaults
-    if name.endswith("nms"):
-        boxes, scores, idxs = BATCHED_NMS.inputs(device, count=30)
-        tensors = {"boxes": boxes, "scores": scores} | ({} if name == "nms" else {"idxs": idxs})
-        return tensors | {"iou_threshold": 0.5} | getattr(ops, name).__kwdefaults__
-    sampling = {} if name == "roi_pool" else {"sampling_ratio": 2, "aligned": False}
-    if name != "multilevel_roi_align":
-        feature, rois = ROI_ALIGN.inputs(device, count=6)
-        return {"input": feature, "boxes": rois, "output_size": 2, "spatial_scale": 0.5} | sampling
-    *maps, rois = MULTILEVEL.inputs(device, count=6)
-    pyramid = {"features": maps, "boxes": rois, "spatial_scales": [0.5, 0.25, 0.125]}
-    choice = {"levels": None, "canonical_scale": 16, "canonical_level": 2}
-    return pyramid | choice | sampling | {"output_size": 2}
+from tests.support.faults import each_fault, refusal
+from tests.support.operators import (
+    OPS,
+)
 
 
 def message_for(error, name, argument, fault, device):
-    arguments = valid_arguments(name, device)
-    if argument == "levels":
-        arguments["levels"] = torch.arange(6, device=device) % 3
+    arguments = OPS[name].arguments(device, spoiling=argument)
     return refusal(error, getattr(ops, name), arguments, argument, fault)
 
 
@@ -45,149 +24,17 @@ def assert_names(message, name, argument):
     assert re.match(rf"{name}: .*\b{argument}\b.* must .*, got .", message), message
 
 
-ROI_VALUES = {
-    "boxes": faults.WRONG_BOXES
-    | {
-        "five-columns-in-a-list": lambda rois: [rois[:, 1:], rois],
-        "one-axis-in-a-list": lambda rois: [rois[0, 1:]],
-    },
-    "output_size": faults.WRONG_SIDE
-    | {"past-64-bits": 2**70, "zero-width": (2, 0), "no-sides": (), "three-sides": (2, 2, 2)},
-}
-SCALE_VALUES = faults.NOT_POSITIVE_AND_FINITE | {"past-float64": 10**400}
-SINGLE_LEVEL_VALUES = ROI_VALUES | {"input": faults.WRONG_MAPS, "spatial_scale": SCALE_VALUES}
-RATIO_VALUES = {"sampling_ratio": {"past-32-bits": 2**32 + 2, "past-64-bits": 2**70}}
-NMS_VALUES = {
-    "boxes": faults.WRONG_BOXES | {"five-columns": lambda boxes: boxes[:, [0, 1, 2, 3, 3]]},
-    "scores": faults.WRONG_LENGTH | faults.NOT_FLOATING | {"column": lambda s: s[:, None]},
-    "iou_threshold": {"negative": -0.1, "barely-negative": -1e-300, "nan": math.nan},
-    "max_output": {"negative": -1},
-    "offset": {"negative": -1, "two": 2, "past-32-bits": 2**32},
-}
-UNKNOWN = {"unknown": "giou", "capitals": "IOU", "empty": ""}
-NOT_ZERO_OR_MORE = NMS_VALUES["iou_threshold"]
-WRONG_SET = faults.NOT_REAL | {
-    "one-axis": faults.fewer_axes,
-    "fewer-columns": faults.fewer_columns,
-    "too-many": faults.too_many_rows,
-}
-WRONG_VALUES = {
-    "box_iou": {"boxes1": WRONG_SET, "boxes2": WRONG_SET, "fmt": {"rotated": "cxcywhr"}},
-    "soft_nms": NMS_VALUES
-    | {
-        "idxs": faults.WRONG_LENGTH | faults.NOT_REAL,
-        "method": UNKNOWN,
-        "sigma": NOT_ZERO_OR_MORE | {"zero": 0},
-        "score_threshold": NOT_ZERO_OR_MORE,
-    },
-    "multiclass_nms": {
-        "boxes": faults.NOT_REAL
-        | {"one-image": faults.fewer_axes, "five-columns": lambda b: b[..., [0, 1, 2, 3, 3]]},
-        "scores": faults.WRONG_LENGTH
-        | faults.NOT_FLOATING
-        | {
-            "fewer-boxes": faults.fewer_columns,
-            "too-many": lambda scores: scores[..., :1].expand(-1, -1, 2**27),
-        },
-        "score_threshold": {"nan": math.nan},
-        "iou_threshold": NOT_ZERO_OR_MORE,
-        "max_detections": {"negative": -1, "past-32-bits": 2**32 + 2},
-        "pre_nms_top_k": {"negative": -1},
-        "box_format": UNKNOWN,
-        "metric": UNKNOWN,
-    },
-    "roi_align": SINGLE_LEVEL_VALUES | RATIO_VALUES,
-    "roi_pool": SINGLE_LEVEL_VALUES,
-    "multilevel_roi_align": ROI_VALUES
-    | RATIO_VALUES
-    | {
-        "features": each_item(last, faults.WRONG_MAPS)
-        | {
-            "empty": [],
-            "fewer-images": last(faults.fewer_rows),
-            "fewer-channels": last(faults.fewer_columns),
-            "too-many": lambda maps: maps[:1] * 17,
-        },
-        "spatial_scales": each_item(last, SCALE_VALUES)
-        | {"shorter": [0.5, 0.25], "longer": [0.5] * 40, "increasing": [0.125, 0.25, 0.5]},
-        "levels": faults.WRONG_LENGTH | {"floating": faults.to(torch.float32)},
-        "canonical_scale": faults.NOT_POSITIVE_AND_FINITE,
-        "canonical_level": {"nan": math.nan},
-    },
-    "nms": NMS_VALUES | {"metric": UNKNOWN},
-    "batched_nms": NMS_VALUES | {"idxs": faults.WRONG_LENGTH | faults.NOT_REAL},
-}
-
-ROI_TYPES = {
-    "boxes": faults.NOT_A_TENSOR | {"nested-lists": lambda rois: rois.tolist()},
-    "output_size": faults.NOT_AN_INTEGER | {"none": None, "fractions": (2.5, 2.5)},
-}
-SINGLE_LEVEL_TYPES = ROI_TYPES | {
-    "input": faults.NOT_A_TENSOR,
-    "spatial_scale": faults.NOT_A_NUMBER,
-}
-SAMPLING_TYPES = {
-    "sampling_ratio": faults.NOT_AN_INTEGER | {"none": None},
-    "aligned": {"none": None, "text": "False", "tensor": torch.ones(3)},
-}
-NMS_TYPES = {
-    "boxes": faults.NOT_A_TENSOR,
-    "scores": faults.NOT_A_TENSOR,
-    "iou_threshold": faults.NOT_A_NUMBER,
-    "max_output": faults.NOT_AN_INTEGER,
-    "offset": faults.NOT_AN_INTEGER | {"none": None},
-}
-NOT_TEXT = {"none": None, "number": 0, "list": ["iou"]}
-WRONG_TYPES = {
-    "box_iou": {"boxes1": faults.NOT_A_TENSOR, "boxes2": faults.NOT_A_TENSOR, "fmt": NOT_TEXT},
-    "soft_nms": NMS_TYPES
-    | {"idxs": {"list": [0] * 30}, "method": NOT_TEXT}
-    | dict.fromkeys(["sigma", "score_threshold"], faults.NOT_A_NUMBER),
-    "multiclass_nms": dict.fromkeys(["boxes", "scores"], faults.NOT_A_TENSOR)
-    | dict.fromkeys(["score_threshold", "iou_threshold"], faults.NOT_A_NUMBER)
-    | dict.fromkeys(["class_agnostic", "multi_label"], SAMPLING_TYPES["aligned"])
-    | dict.fromkeys(["box_format", "metric"], NOT_TEXT)
-    | {"max_detections": NMS_TYPES["offset"], "pre_nms_top_k": faults.NOT_AN_INTEGER},
-    "roi_align": SINGLE_LEVEL_TYPES | SAMPLING_TYPES,
-    "roi_pool": SINGLE_LEVEL_TYPES,
-    "multilevel_roi_align": ROI_TYPES
-    | SAMPLING_TYPES
-    | {
-        "features": each_item(last, faults.NOT_A_TENSOR)
-        | {"one-tensor": lambda maps: maps[0], "dict": lambda maps: dict(enumerate(maps))},
-        "spatial_scales": each_item(last, faults.NOT_A_NUMBER) | {"one-number": 0.5},
-        "levels": {"list": [0] * 6},
-        "canonical_scale": faults.NOT_A_NUMBER,
-        "canonical_level": faults.NOT_A_NUMBER,
-    },
-    "nms": NMS_TYPES | {"metric": NOT_TEXT},
-    "batched_nms": NMS_TYPES | {"idxs": faults.NOT_A_TENSOR},
-}
-
-
 def for_each_tensor(label, spoil):
     """A table in which `spoil` strikes each tensor that a function takes."""
-    fault = {label: spoil}
-    boxes = {"boxes": fault | {f"{label}-in-a-list": lambda r: [r[:, 1:], spoil(r[:, 1:])]}}
-    pyramid = {"features": each_item(last, fault), "levels": fault}
-    return {
-        "roi_align": boxes | {"input": fault},
-        "roi_pool": boxes | {"input": fault},
-        "multilevel_roi_align": boxes | pyramid,
-        "nms": {"boxes": fault, "scores": fault},
-        "batched_nms": {"boxes": fault, "scores": fault, "idxs": fault},
-        "soft_nms": {"boxes": fault, "scores": fault, "idxs": fault},
-        "multiclass_nms": {"boxes": fault, "scores": fault},
-        "box_iou": {"boxes1": fault, "boxes2": fault},
-    }
+    return {name: op.tensor_faults(label, spoil) for name, op in OPS.items()}
 
 
-@each_fault(WRONG_VALUES)
+@each_fault({name: op.wrong_values() for name, op in OPS.items()})
 def test_wrong_values(device, name, argument, fault):
     assert_names(message_for(ValueError, name, argument, fault, device), name, argument)
 
 
-@each_fault(WRONG_TYPES)
+@each_fault({name: op.wrong_types() for name, op in OPS.items()})
 def test_wrong_types(name, argument, fault):
     assert_names(message_for(TypeError, name, argument, fault, "cpu"), name, argument)
 

@@ -1,92 +1,22 @@
 """`torch.ops` and `_C` skip the public functions' checks, and must be as safe."""
 
-import math
-
 import pytest
 import torch
 
 from detection_ops import _C
+from tests.boxes.descriptor_nms import NMS, WRONG_THRESHOLD
+from tests.roi.descriptor_roi_pool import ROI_POOL
+from tests.roi.faults import SCALE, WRONG_ARGMAX, WRONG_GRAD
 from tests.support import faults
 from tests.support.checks import assert_equal, assert_same_bits
-from tests.support.faults import each_fault, each_item, first, last, refusal
+from tests.support.descriptors import registered
+from tests.support.faults import each_fault, last, refusal
 from tests.support.inputs import floats, random_groups
-from tests.support.operators import NMS, ROI_POOL
-from tests.support.registered import registered, valid_arguments
+from tests.support.operators import (
+    SCHEMAS,
+    valid_arguments,
+)
 from tests.support.views import VIEWS
-
-WRONG_SIZE = {"negative": -1, "past-32-bits": 2**32 + 2, "vast": 2**62}
-WRONG_GRAD = faults.WRONG_MAPS | {"fewer-rows": faults.fewer_rows}
-WRONG_ARGMAX = faults.WRONG_LENGTH | {
-    "fewer-channels": faults.fewer_columns,
-    "int64": faults.to(torch.int64),
-    "int8": faults.to(torch.int8),
-    "floating": faults.to(torch.float32),
-}
-WRONG_THRESHOLD = {"negative": -1.0, "nan": math.nan}
-WRONG_CODE = {"negative": -1, "unknown": 3, "past-8-bits": 256}
-
-BOXES = {
-    "boxes": each_item(first, faults.WRONG_BOXES) | {"none": [], "two": lambda boxes: boxes * 2},
-    "per_image": {"five-columns": True},
-}
-SAMPLING = BOXES | {
-    "levels": {"empty": torch.zeros(0, dtype=torch.int64)},
-    "spatial_scales": each_item(first, faults.NOT_POSITIVE_AND_FINITE)
-    | {"empty": [], "longer": [0.5] * 40},
-    "sampling_ratio": {"past-32-bits": 2**32 + 2},
-    "canonical_scale": faults.NOT_POSITIVE_AND_FINITE | {"none": None},
-    "canonical_level": {"nan": math.nan, "inf": math.inf},
-}
-BINS = {"height": faults.WRONG_SIDE, "width": faults.WRONG_SIDE}
-SCALE = {"spatial_scale": faults.NOT_POSITIVE_AND_FINITE}
-SIZE_LIST = each_item(last, WRONG_SIZE) | {"empty": [], "shorter": [4], "longer": [4] * 40}
-
-REGISTERED_FAULTS = {
-    "nms": {
-        "boxes": faults.WRONG_BOXES,
-        "scores": faults.WRONG_LENGTH | faults.NOT_FLOATING,
-        "idxs": faults.WRONG_LENGTH | faults.NOT_REAL,
-        "iou_threshold": WRONG_THRESHOLD,
-        "max_output": {"negative": -1},
-        "offset": {"two": 2},
-        "metric": WRONG_CODE,
-    },
-    "multiclass_nms": {
-        "boxes": {"other-classes": lambda boxes: boxes[:, :, None].expand(-1, -1, 4, -1)},
-        "box_format": WRONG_CODE,
-        "metric": WRONG_CODE,
-    },
-    "soft_nms": {"method": WRONG_CODE},
-    "box_iou": dict.fromkeys(["boxes1", "boxes2"], faults.WRONG_BOXES),
-    "roi_align": SAMPLING
-    | BINS
-    | {
-        "features": each_item(last, faults.WRONG_MAPS)
-        | {
-            "empty": [],
-            "too-many": lambda maps: maps * 6,
-            "fewer-images": last(faults.fewer_rows),
-            "fewer-channels": last(faults.fewer_columns),
-            "mixed-dtypes": last(faults.to(torch.float16)),
-        }
-    },
-    "roi_align_backward": SAMPLING
-    | {
-        "grad": WRONG_GRAD | {"no-bins": lambda grad: grad[:, :, :0]},
-        "batch_size": WRONG_SIZE,
-        "heights": SIZE_LIST,
-        "widths": SIZE_LIST,
-        "channels_last": {"shorter": [0]},
-    },
-    "roi_pool": BOXES | BINS | SCALE | {"input": faults.WRONG_MAPS},
-    "roi_pool_backward": BOXES
-    | SCALE
-    | {"grad": WRONG_GRAD, "argmax": WRONG_ARGMAX}
-    | dict.fromkeys(["batch_size", "height", "width"], WRONG_SIZE),
-    "_roi_align_one": BINS | SCALE | {"input": faults.WRONG_MAPS, "boxes": faults.WRONG_BOXES},
-    "_roi_align_one_backward": {"grad": WRONG_GRAD, "height": WRONG_SIZE},
-    "_roi_pool_one_backward": {"argmax": WRONG_ARGMAX, "boxes": faults.WRONG_BOXES},
-}
 
 LEGACY_ROIS = SCALE | {"rois": faults.WRONG_BOXES | faults.NOT_A_TENSOR}
 LEGACY_FORWARD = LEGACY_ROIS | {
@@ -98,7 +28,7 @@ LEGACY_BACKWARD = (
     LEGACY_ROIS
     | {"grad": WRONG_GRAD | faults.NOT_A_TENSOR}
     | {size: {"not-the-grads": 9} for size in ("pooled_height", "pooled_width", "channels")}
-    | dict.fromkeys(["batch_size", "height", "width"], WRONG_SIZE)
+    | dict.fromkeys(["batch_size", "height", "width"], faults.WRONG_SIZE)
 )
 LEGACY_FAULTS = {
     "nms": {
@@ -134,28 +64,19 @@ def stem(name):
     return name.removesuffix("_forward").removesuffix("_backward").removesuffix("_one").lstrip("_")
 
 
-@each_fault(REGISTERED_FAULTS)
+@each_fault({name: schema.faults for name, schema in SCHEMAS.items()})
 def test_torch_ops(device, name, argument, fault):
     message = refusal(ValueError, registered(name), valid_arguments(name, device), argument, fault)
     assert stem(name) in message.split(":")[0]
 
 
-@each_fault(
-    {
-        "nms": {"boxes": {"none": None}, "scores": {"none": None}},
-        "soft_nms": {"boxes": {"none": None}, "scores": {"none": None}},
-        "multiclass_nms": {"boxes": {"none": None}, "scores": {"none": None}},
-        "paste_masks": {"masks": {"none": None}, "boxes": {"none": None}},
-        "box_iou": {"boxes1": {"none": None}, "boxes2": {"none": None}},
-        "roi_align": {"features": {"none": last(lambda _: None)}, "boxes": {"none": [None]}},
-        "roi_align_backward": {"grad": {"none": None}, "boxes": {"none": [None]}},
-        "roi_pool": {"input": {"none": None}, "boxes": {"none": [None]}},
-        "roi_pool_backward": {"grad": {"none": None}, "argmax": {"none": None}},
-        "_roi_align_one": {"input": {"none": None}, "boxes": {"none": None}},
-        "_roi_align_one_backward": {"grad": {"none": None}},
-        "_roi_pool_one_backward": {"grad": {"none": None}},
-    }
-)
+def none_for_each_tensor(name):
+    nones = {"Tensor": None, "List[Tensor]": last(lambda _: None)}
+    types = {argument.name: str(argument.type) for argument in registered(name)._schema.arguments}
+    return {argument: {"none": nones[kind]} for argument, kind in types.items() if kind in nones}
+
+
+@each_fault({name: none_for_each_tensor(name) for name in SCHEMAS})
 def test_none_for_a_tensor_in_torch_ops(device, name, argument, fault):
     # PyTorch passes None on as an undefined tensor, or refuses it with a RuntimeError of its own.
     errors = (ValueError, TypeError, RuntimeError)

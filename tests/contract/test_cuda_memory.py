@@ -6,12 +6,12 @@ import gc
 import pytest
 import torch
 
+from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
 from tests.support.inputs import each_dtype, each_layout
 from tests.support.operators import (
-    BOX_IOU,
-    MULTICLASS_NMS,
     each_nms_op,
     each_op,
+    each_op_with,
     each_roi_op,
     each_variable_length_op,
 )
@@ -120,6 +120,9 @@ def test_multiclass_nms_scratch_does_not_grow_with_the_candidates():
     assert scratch_of(lambda: MULTICLASS_NMS(*tensors))[1] <= 4 * (2**18 + 44 * 400)
 
 
-def test_box_iou_has_no_scratch():
-    tensors = [tensor.requires_grad_() for tensor in BOX_IOU.inputs("cuda")]
-    assert scratch_of(lambda: BOX_IOU(*tensors))[1] == 0
+@each_op_with(needs_scratch=False)
+def test_no_scratch(op):
+    tensors = [tensor.requires_grad_(tensor.is_floating_point()) for tensor in op.inputs("cuda")]
+    assert scratch_of(lambda: op(*tensors))[1] == 0
+    grad = op.upstream(tensors)
+    assert scratch_of(lambda: op.results(tensors, grad))[1] == 0

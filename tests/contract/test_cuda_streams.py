@@ -1,20 +1,18 @@
 """CUDA work goes to the tensor's device and the current stream, and does not wait for it."""
 
+import functools
 import warnings
 
 import pytest
 import torch
 
+from tests.roi.descriptor_multilevel_roi_align import MULTILEVEL
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import each_layout, random_groups
 from tests.support.modes import on_gpu_wait
 from tests.support.operators import (
-    BOX_IOU,
-    BOX_OPS,
-    MULTICLASS_NMS,
-    MULTILEVEL,
-    PASTE_MASKS,
-    each_of,
+    each_fixed_shape_op,
+    each_non_roi_op,
     each_op,
     each_roi_op,
     each_variable_length_op,
@@ -68,11 +66,12 @@ def test_roi_ops_on_a_side_stream(op, count, layout):
     assert_same_bits(late_on_a_side_stream(run, tensors), run(tensors))
 
 
-@each_of(*BOX_OPS, PASTE_MASKS)
+@each_non_roi_op
 @pytest.mark.parametrize("count", [300, 7000, 33_000])
-def test_box_ops_on_a_side_stream(op, count):
+def test_other_ops_on_a_side_stream(op, count):
     tensors = op.inputs("cuda", count=count)
-    assert_equal(late_on_a_side_stream(op.results, tensors), op.results(tensors))
+    run = functools.partial(op.results, grad=op.upstream(tensors))
+    assert_equal(late_on_a_side_stream(run, tensors), run(tensors))
 
 
 @each_roi_op
@@ -93,16 +92,17 @@ def test_roi_ops_in_a_graph(op, as_list, count, layout):
         assert_same_bits(results, op.results([*maps, boxes], grad))
 
 
-@each_of(MULTICLASS_NMS, BOX_IOU, PASTE_MASKS)
+@each_fixed_shape_op
 @pytest.mark.parametrize("count", [300, 9000])
-def test_box_ops_in_a_graph(op, count):
+def test_other_ops_in_a_graph(op, count):
     tensors = op.inputs("cuda", count=count)
-    graph, results = captured(lambda: op.results(tensors))
+    grad = op.upstream(tensors)
+    graph, results = captured(lambda: op.results(tensors, grad))
     for seed in (1, 2):
         for tensor, fresh in zip(tensors, op.inputs("cuda", count=count, seed=seed), strict=True):
             tensor.copy_(fresh)
         graph.replay()
-        assert_same_bits(results, op.results(tensors))
+        assert_same_bits(results, op.results(tensors, grad))
 
 
 def test_chosen_levels_in_a_graph():

@@ -11,18 +11,15 @@ import pytest
 import torch
 
 from detection_ops import _C
-from tests import reference
+from tests.boxes import reference_nms
+from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
+from tests.boxes.descriptor_nms import BATCHED_NMS, NMS
+from tests.roi.descriptor_multilevel_roi_align import MULTILEVEL
+from tests.roi.descriptor_roi_align import ROI_ALIGN
+from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_equal
 from tests.support.inputs import each_dtype
-from tests.support.operators import (
-    BATCHED_NMS,
-    MULTICLASS_NMS,
-    MULTILEVEL,
-    NMS,
-    ROI_ALIGN,
-    ROI_POOL,
-    each_of,
-)
+from tests.support.operators import each_of
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +77,7 @@ def test_all_80000_detections(outputs, device, dtype):
 
 def test_legacy_nms(outputs, device):
     boxes, scores = proposals(outputs, 0, device)
-    expected = reference.nms(boxes, scores, 0.7, offset=1).sort().values
+    expected = reference_nms.nms(boxes, scores, 0.7, offset=1).sort().values
     assert_equal(_C.nms(boxes, scores, 0.7), expected)
 
 

@@ -10,6 +10,12 @@ from tests.support.operators import each_box_op, each_op, each_roi_op
 HALVES = [torch.float16, torch.bfloat16]
 
 
+@each_op
+@each_dtype()
+def test_every_floating_type_gives_the_references_results(device, op, dtype):
+    op.check(op.inputs(device, dtype))
+
+
 @each_roi_op
 @each_dtype()
 @each_dtype("box_dtype", [*HALVES, torch.float64, torch.int16, torch.int32, torch.int64])

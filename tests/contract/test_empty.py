@@ -3,12 +3,13 @@
 import pytest
 import torch
 
+from tests.boxes.descriptor_box_iou import BOX_IOU
+from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import each_dtype, each_layout, split_by_image
 from tests.support.modes import deterministic
 from tests.support.operators import (
-    BOX_IOU,
-    MULTICLASS_NMS,
+    each_op,
     each_roi_op,
     each_variable_length_op,
 )
@@ -20,6 +21,12 @@ def assert_all_zero(op, maps, boxes, rows):
     assert output.device == maps[0].device
     assert_equal(output, maps[0].new_zeros(rows, maps[0].shape[1], *op.size))
     assert_equal(gradients, [torch.zeros_like(feature) for feature in maps])
+
+
+@each_op
+def test_a_count_of_zero(device, op):
+    with deterministic():
+        op.check(op.inputs(device, count=0))
 
 
 @each_roi_op

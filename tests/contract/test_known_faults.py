@@ -6,9 +6,10 @@ import pytest
 import torch
 
 import detection_ops as ops
+from tests.boxes.descriptor_nms import BATCHED_NMS
+from tests.roi.descriptor_roi_align import ROI_ALIGN
 from tests.support.checks import assert_equal, assert_rounds_to, assert_same_bits
 from tests.support.inputs import disjoint_boxes, falling_scores, floats, noise, ramp, seeded
-from tests.support.operators import BATCHED_NMS, ROI_ALIGN
 
 
 def test_half_areas_do_not_overflow(device):  # vision#3371

@@ -6,7 +6,11 @@ import torch
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import NHWC, each_dtype, each_layout, split_by_image
 from tests.support.modes import deterministic
-from tests.support.operators import each_box_op, each_op, each_roi_op
+from tests.support.operators import (
+    each_non_roi_op,
+    each_op,
+    each_roi_op,
+)
 from tests.support.views import VIEWS, cropped
 
 each_view = pytest.mark.parametrize("view", VIEWS, ids=lambda view: view.__name__)
@@ -71,8 +75,8 @@ def test_expanded_rois_and_the_gradient_of_a_sum(device, op):
     op.check(tensors, torch.ones((), device=device).expand_as(op.upstream(tensors)))
 
 
-@each_box_op
-def test_expanded_boxes_scores_and_groups(device, op):
+@each_non_roi_op
+def test_each_input_may_be_expanded(device, op):
     tensors = op.inputs(device)
     for i, tensor in enumerate(tensors):
         op.check([*tensors[:i], tensor[:1].expand_as(tensor), *tensors[i + 1 :]])

@@ -5,7 +5,8 @@ import math
 import pytest
 import torch
 
-from tests import reference
+from tests.boxes import reference_nms
+from tests.roi import reference_multilevel, reference_single_level
 from tests.support.checks import assert_equal, assert_same_bits, assert_within, rounding_allowance
 from tests.support.inputs import (
     clustered_boxes,
@@ -25,7 +26,7 @@ FLOAT64 = {"rtol": 0, "atol": 1e-12}
 
 def assert_same_function(name, feature, rois, *arguments):
     results = []
-    for library in (reference, torchvision.ops):
+    for library in (reference_single_level, torchvision.ops):
         leaf = feature.clone().requires_grad_()
         output = getattr(library, name)(leaf, rois, *arguments)
         grad = noise(*output.shape, dtype=torch.float64, seed=1)
@@ -65,18 +66,18 @@ def test_roi_pool_treats_special_values_as_max_pool2d_does():
     feature[feature < 0.5] = -math.inf
     values, argmax = torch.nn.functional.max_pool2d(feature.double(), 2, return_indices=True)
     whole = floats([[0, 0, 0, 5, 3]])
-    assert_equal(reference.roi_pool(feature, whole, (2, 3)), values)
-    assert_equal(reference.roi_pool_argmax(feature, whole, (2, 3)), argmax)
+    assert_equal(reference_single_level.roi_pool(feature, whole, (2, 3)), values)
+    assert_equal(reference_single_level.roi_pool_argmax(feature, whole, (2, 3)), argmax)
 
 
 def test_multilevel_roi_align():
     maps = [noise(2, 3, 512 // s, 640 // s, dtype=torch.float64) for s in (4, 8, 16, 32)]
     boxes, rois = split_by_image(random_rois(60, 2, (512, 640)).double(), 2)
     scales = [1 / 4, 1 / 8, 1 / 16, 1 / 32]
-    assert reference.default_levels(rois, scales).unique().tolist() == [0, 1, 2, 3]
+    assert reference_multilevel.default_levels(rois, scales).unique().tolist() == [0, 1, 2, 3]
     pooler = torchvision.ops.MultiScaleRoIAlign(list("abcd"), 3, 2)
     torch.testing.assert_close(
-        reference.multilevel_roi_align(maps, rois, (3, 3), scales, 2),
+        reference_multilevel.multilevel_roi_align(maps, rois, (3, 3), scales, 2),
         pooler(dict(zip("abcd", maps, strict=True)), boxes, [(512, 640)] * 2),
         **FLOAT64,
     )
@@ -88,14 +89,14 @@ def test_nms(threshold):
     groups = random_groups(500, 4)
     boxes = boxes - boxes.min()  # torchvision's groups need positive coordinates
     assert_equal(
-        reference.nms(boxes, scores, threshold), torchvision.ops.nms(boxes, scores, threshold)
+        reference_nms.nms(boxes, scores, threshold), torchvision.ops.nms(boxes, scores, threshold)
     )
     assert_equal(
-        reference.batched_nms(boxes, scores, groups, threshold),
+        reference_nms.batched_nms(boxes, scores, groups, threshold),
         torchvision.ops.batched_nms(boxes, scores, groups, threshold),
     )
     assert_equal(
-        reference.nms(boxes, scores, threshold, offset=1),
+        reference_nms.nms(boxes, scores, threshold, offset=1),
         torchvision.ops.nms(boxes + floats([0, 0, 1, 1]), scores, threshold),
     )
 

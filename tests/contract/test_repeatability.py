@@ -9,7 +9,12 @@ import torch
 from tests.support.checks import assert_same_bits
 from tests.support.inputs import clustered_boxes, each_dtype, each_layout
 from tests.support.modes import deterministic, threads
-from tests.support.operators import each_box_op, each_nms_op, each_op, each_roi_op
+from tests.support.operators import (
+    each_nms_op,
+    each_non_roi_op,
+    each_op,
+    each_roi_op,
+)
 
 
 def assert_thread_count_does_not_matter(op, tensors):
@@ -37,8 +42,8 @@ def test_nms_on_any_thread_count(op, max_output):
     assert_thread_count_does_not_matter(op.but(max_output=max_output), tensors)
 
 
-@each_box_op
-def test_box_ops_on_any_thread_count(op):
+@each_non_roi_op
+def test_other_ops_on_any_thread_count(op):
     assert_thread_count_does_not_matter(op, op.inputs("cpu", count=3500))
 
 
@@ -48,7 +53,7 @@ def test_gradients_repeat_where_rois_crowd(device, op, layout):
     op = op.but(size=(7, 7))
     tensors = op.inputs(device, layout=layout, channels=16, count=1500)
     # ROIPool promises this only in deterministic mode.
-    with deterministic() if op.name == "roi_pool" else contextlib.nullcontext():
+    with deterministic() if op.selects else contextlib.nullcontext():
         first = op.results(tensors)
         for _ in range(3):
             assert_same_bits(op.results(tensors), first)

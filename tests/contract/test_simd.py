@@ -11,6 +11,10 @@ import pytest
 import torch
 
 import detection_ops as ops
+from tests.boxes.descriptor_box_iou import BOX_IOU
+from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
+from tests.boxes.descriptor_nms import NMS, each_metric
+from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_same_bits
 from tests.support.inputs import (
     clustered_boxes,
@@ -21,15 +25,8 @@ from tests.support.inputs import (
     seeded,
 )
 from tests.support.modes import simd_path
-from tests.support.operators import (
-    BOX_IOU,
-    MULTICLASS_NMS,
-    NMS,
-    ROI_POOL,
-    each_metric,
-    each_roi_op,
-    each_variable_length_op,
-)
+from tests.support.operators import each_roi_op, each_variable_length_op
+from tests.support.processes import TIMEOUT
 
 PATHS = ops._C._simd_paths()
 
@@ -60,6 +57,7 @@ def fresh_import(**environment):
         env=inherited | environment,
         capture_output=True,
         text=True,
+        timeout=TIMEOUT,
     )
 
 

@@ -6,17 +6,13 @@ import pytest
 import torch
 from filelock import FileLock
 
+from tests.boxes.descriptor_box_iou import BOX_IOU
+from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
+from tests.roi.descriptor_roi_align import ROI_ALIGN
+from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import NHWC, each_layout, floats, noise
-from tests.support.operators import (
-    BOX_IOU,
-    MULTICLASS_NMS,
-    ROI_ALIGN,
-    ROI_POOL,
-    each_of,
-    each_roi_op,
-    each_variable_length_op,
-)
+from tests.support.operators import each_of, each_roi_op, each_variable_length_op
 
 MANY = 66_000
 LARGE_TEST_BYTES = 14 * 2**30

@@ -6,9 +6,11 @@ import pytest
 import torch
 
 import detection_ops as ops
+from tests.roi.descriptor_roi_align import ROI_ALIGN
+from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_equal, assert_within
 from tests.support.inputs import each_dtype, each_layout, noise, random_rois, split_by_image
-from tests.support.operators import ROI_ALIGN, ROI_POOL, each_nms_op
+from tests.support.operators import each_nms_op
 
 torchvision = pytest.importorskip("torchvision")
 

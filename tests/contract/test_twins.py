@@ -4,9 +4,15 @@ import pytest
 import torch
 
 from detection_ops import _C
+from tests.boxes.descriptor_nms import each_metric
+from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_equal, assert_same_bits, assert_within, rounding_allowance
 from tests.support.inputs import clustered_boxes, each_dtype, each_layout
-from tests.support.operators import ROI_POOL, each_box_op, each_metric, each_nms_op, each_roi_op
+from tests.support.operators import (
+    each_nms_op,
+    each_op_with,
+    each_roi_op,
+)
 
 pytestmark = pytest.mark.cuda
 
@@ -30,7 +36,7 @@ def test_roi_ops(op, dtype, layout):
         assert (ours.dtype, ours.stride()) == (twin.dtype, twin.stride())
         # Each twin is within one allowance of the exact value.
         assert_within(ours, twin, 2 * rounding_allowance(twin.double(), magnitude, dtype))
-    if op.name == "roi_pool":
+    if op.selects:
         assert_same_bits(on_gpu[0], on_cpu[0])
 
 
@@ -63,8 +69,8 @@ def test_nms_of_a_large_scene(op, metric):
     assert_equal(op(*on_cuda(tensors)), op(*tensors))
 
 
-@each_box_op
+@each_op_with(same_bits_on_both_devices=True)
 @each_dtype()
-def test_box_ops_give_the_same_bits(op, dtype):
+def test_the_same_bits(op, dtype):
     tensors = op.inputs("cpu", dtype, count=4000)
     assert_same_bits(op.results(on_cuda(tensors)), op.results(tensors))

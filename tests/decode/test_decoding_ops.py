@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from tests.support.checks import assert_equal
-from tests.support.registered import registered, valid_arguments
+from tests.support.descriptors import registered
+from tests.support.operators import valid_arguments
 
 PROPOSALS, DETECTIONS = "_decode_proposals", "_decode_detections"
 

@@ -8,16 +8,15 @@ from torch.export import Dim
 
 import detection_ops as ops
 from detection_ops import layers
+from tests.boxes.descriptor_nms import NMS
+from tests.roi.descriptor_multilevel_roi_align import MULTILEVEL
+from tests.roi.descriptor_roi_align import ROI_ALIGN
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import each_layout, split_by_image
 from tests.support.models import Calling, Detector, SecondStage, assert_acts_as, results_of
 from tests.support.operators import (
-    MULTILEVEL,
-    NMS,
-    ROI_ALIGN,
-    BoxOp,
-    each_fixed_shape_box_op,
     each_op,
+    each_op_with,
     each_roi_op,
     each_variable_length_op,
 )
@@ -46,15 +45,15 @@ def test_compiled_nms(device, op):
     assert_acts_as(compiled(op.__call__), op, op.inputs(device))
 
 
-@each_fixed_shape_box_op
+@each_op_with(differentiable=True, pools_rois=False)
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_compiled_box_ops_and_their_gradients(device, op, backend):
+def test_other_compiled_ops_and_their_gradients(device, op, backend):
     def loss(*tensors):
-        return sum(result.square().sum() for result in op.results(tensors)[:2])
+        return sum(result.square().sum() for result in op.outputs(tensors)[:2])
 
     tensors = op.inputs(device, torch.float64)
-    results = results_of(compiled(loss, backend), tensors, 2)
-    torch.testing.assert_close(results, results_of(loss, tensors, 2))
+    results = results_of(compiled(loss, backend), tensors, op.differentiable)
+    torch.testing.assert_close(results, results_of(loss, tensors, op.differentiable))
 
 
 @each_roi_op
@@ -67,9 +66,7 @@ def test_compiled_under_autocast_with_a_list_of_boxes(device, op):
 @each_op
 def test_one_dynamic_graph_serves_every_size(device, op):
     def inputs(images, shape, count):
-        if isinstance(op, BoxOp):
-            return op.inputs(device, count=count)
-        return op.inputs(device, images=images, channels=9, shape=shape, count=count)
+        return op.sized_inputs(device, images=images, shape=shape, count=count)
 
     function = compiled(op.__call__, dynamic=True)
     assert_acts_as(function, op, inputs(2, (37, 51), 24))
@@ -108,9 +105,9 @@ def test_compiling_does_not_hide_the_missing_gradient_of_the_boxes(device, op):
 
 @each_op
 @pytest.mark.parametrize("strict", [False, True], ids=["traced", "strict"])
-def test_exported_with_any_number_of_boxes(device, op, strict):
+def test_exported_with_any_count(device, op, strict):
     tensors, boxes = op.inputs(device), Dim("boxes")
-    shapes = [None if axis is None else {axis: boxes} for axis in op.box_axes(tensors)]
+    shapes = [None if axis is None else {axis: boxes} for axis in op.count_axes(tensors)]
     program = torch.export.export(Calling(op), (tensors,), dynamic_shapes=(shapes,), strict=strict)
     module = program.module()
     for count in (0, 1, 70):

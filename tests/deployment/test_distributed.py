@@ -15,6 +15,7 @@ import torch
 from torch.nn import functional
 
 from tests.support.inputs import seeded
+from tests.support.processes import TIMEOUT
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples" / "train_distributed.py"
@@ -40,7 +41,7 @@ def torchrun(*arguments):
         env=os.environ | settings,
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=TIMEOUT,
     )
     assert done.returncode == 0, done.stderr
     rows = re.findall(r"ROIs (\[.*\])  loss (\S+)", done.stdout)

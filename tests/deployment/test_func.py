@@ -5,30 +5,17 @@ import torch
 from torch import func
 
 import detection_ops as ops
-from tests import reference
+from tests.boxes.descriptor_nms import NMS
+from tests.boxes.descriptor_soft_nms import SOFT_NMS
+from tests.roi.descriptor_roi_align import ROI_ALIGN
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import each_layout, noise, split_by_image
 from tests.support.models import Calling
 from tests.support.operators import (
-    BOX_IOU,
-    MULTICLASS_NMS,
-    NMS,
-    PASTE_MASKS,
-    ROI_ALIGN,
-    ROI_POOL,
-    SOFT_NMS,
-    each_of,
+    each_fixed_shape_op,
+    each_op_with,
     each_roi_op,
 )
-
-
-def tiny(op, device):
-    """Float64 inputs with few enough elements for a whole Jacobian by the first."""
-    if op is PASTE_MASKS:
-        return op.inputs(device, torch.float64, count=2, cells=(3, 2))
-    if op in (BOX_IOU, MULTICLASS_NMS):
-        return op.inputs(device, torch.float64, count=4)
-    return op.inputs(device, torch.float64, channels=2, shape=(4, 3), count=4)
 
 
 def stacked(samples):
@@ -56,7 +43,7 @@ def test_jvp(device, op):
     tangents = tuple(batch_like(level)[0] for level in maps)
     results = func.jvp(lambda *maps: op(*maps, boxes), tuple(maps), tangents)
     expected = torch.autograd.functional.jvp(
-        lambda *maps: op(*maps, boxes, library=reference).to(device), tuple(maps), tangents
+        lambda *maps: op(*maps, boxes, library=op.reference).to(device), tuple(maps), tangents
     )
     torch.testing.assert_close(results, expected)
 
@@ -71,12 +58,12 @@ def test_vmap_over_the_first_map(device, op, layout, axis):
     assert_same_bits(results, torch.stack([op(maps, *others) for maps in batch]))
 
 
-@each_of(BOX_IOU, MULTICLASS_NMS, PASTE_MASKS)
+@each_fixed_shape_op
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
-def test_vmap_over_a_box_op(device, op):
+def test_vmap_over_every_input(device, op):
     samples = [op.inputs(device, count=20, seed=seed) for seed in range(3)]
-    results = func.vmap(lambda *tensors: op.results(tensors))(*stacked(samples))
-    assert_same_bits(results, stacked([op.results(tensors) for tensors in samples]))
+    results = func.vmap(lambda *tensors: op.outputs(tensors))(*stacked(samples))
+    assert_same_bits(results, stacked([op.outputs(tensors) for tensors in samples]))
 
 
 @each_roi_op
@@ -115,16 +102,15 @@ def test_backward_through_vmap(device, op):
     assert_same_bits(batch.grad, torch.stack([op.results([x, *others])[1] for x in batch]))
 
 
-@each_of(ROI_ALIGN, ROI_POOL, BOX_IOU, MULTICLASS_NMS, PASTE_MASKS)
+@each_op_with(differentiable=True)
 @pytest.mark.parametrize("outer", [func.jacrev, func.jacfwd], ids=["reverse", "forward"])
 @pytest.mark.parametrize("inner", [func.jacrev, func.jacfwd], ids=["reverse", "forward"])
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_second_derivatives_in_either_mode(device, op, outer, inner):
-    first, *others = tiny(op, device)
+    first, *others = op.tiny_inputs(device)
 
     def loss(first):
-        results = op(first, *others)
-        return (results if isinstance(results, torch.Tensor) else results.boxes).sin().sum()
+        return op.outputs([first, *others])[0].sin().sum()
 
     expected = torch.autograd.functional.hessian(loss, first)
     assert expected.any()
@@ -133,7 +119,7 @@ def test_second_derivatives_in_either_mode(device, op, outer, inner):
 
 @each_roi_op
 def test_a_transforms_result_can_be_trained(device, op):
-    first, *others = tiny(op, device)
+    first, *others = op.tiny_inputs(device)
     first.requires_grad_()
 
     def loss(maps):
@@ -150,7 +136,7 @@ def test_a_transforms_result_can_be_trained(device, op):
 @each_roi_op
 @pytest.mark.parametrize("transform", [func.jacrev, func.jacfwd], ids=["reverse", "forward"])
 def test_a_derivative_by_the_boxes_is_refused(device, op, transform):
-    *maps, boxes = tiny(op, device)
+    *maps, boxes = op.tiny_inputs(device)
     with pytest.raises(NotImplementedError, match="no derivative with respect to boxes"):
         transform(lambda boxes: op(*maps, boxes))(boxes)
 

@@ -3,10 +3,6 @@
 test_compile.py takes each op through the compiler's front end, which is quicker.
 """
 
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 from torch._dynamo.utils import counters
@@ -15,22 +11,13 @@ from torch.export import Dim
 from tests.support.checks import assert_equal
 from tests.support.models import Calling, SecondStage, results_of
 from tests.support.operators import (
-    BATCHED_NMS,
-    BOX_IOU,
-    MULTICLASS_NMS,
-    MULTILEVEL,
-    NMS,
-    PASTE_MASKS,
-    ROI_ALIGN,
-    ROI_POOL,
-    SOFT_NMS,
-    RoiOp,
+    ops_with,
 )
+from tests.support.processes import run_python
 
 pytestmark = pytest.mark.compile
 
-FIXED_SHAPE_OPS = ROI_ALIGN, ROI_POOL, MULTILEVEL, MULTICLASS_NMS, BOX_IOU, PASTE_MASKS
-ALL_OPS = *FIXED_SHAPE_OPS, NMS, BATCHED_NMS, SOFT_NMS
+ALL_OPS, FIXED_SHAPE_OPS = ops_with(), ops_with(variable_length=False)
 
 
 @pytest.fixture(autouse=True)
@@ -40,12 +27,8 @@ def fresh_compiler():
 
 
 def inputs_of(chosen, device, *, images=2, shape=(37, 51), count=24, seed=0):
-    def sizes(op):
-        if isinstance(op, RoiOp):
-            return {"images": images, "channels": 9, "shape": shape}
-        return {"images": images} if op is MULTICLASS_NMS else {}
-
-    return [op.inputs(device, count=count, seed=seed, **sizes(op)) for op in chosen]
+    sizes = {"images": images, "shape": shape, "count": count, "seed": seed}
+    return [op.sized_inputs(device, **sizes) for op in chosen]
 
 
 def calling(chosen):
@@ -54,15 +37,15 @@ def calling(chosen):
 
 
 def with_gradients(function, chosen, inputs):
-    """The outputs, and the gradients of the ROI ops' maps."""
+    """The outputs, and the gradients that come from kernels."""
     leaves = [
         tensor.requires_grad_()
         for op, own in zip(chosen, inputs, strict=True)
         for tensor in own[: op.differentiated(own)]
     ]
     outputs = function(*inputs)
-    pooled = [output for op, output in zip(chosen, outputs, strict=True) if isinstance(op, RoiOp)]
-    return outputs, torch.autograd.grad(pooled, leaves, [x.detach().sin() for x in pooled])
+    roots = [output for op, output in zip(chosen, outputs, strict=True) if op.backward_kernel]
+    return outputs, torch.autograd.grad(roots, leaves, [x.detach().sin() for x in roots])
 
 
 def test_one_inductor_graph_serves_every_size(device):
@@ -111,19 +94,13 @@ torch.save(module(torch.load("inputs.pt")), "outputs.pt")
 def test_an_exported_program_runs_in_a_new_process(device, tmp_path):
     example, model, boxes = inputs_of(ALL_OPS, device), Calling(calling(ALL_OPS)), Dim("boxes")
     shapes = [
-        [None if axis is None else {axis: boxes} for axis in op.box_axes(own)]
+        [None if axis is None else {axis: boxes} for axis in op.count_axes(own)]
         for op, own in zip(ALL_OPS, example, strict=True)
     ]
     program = torch.export.export(model, (example,), dynamic_shapes=(shapes,))
     inputs = inputs_of(ALL_OPS, device, count=70, seed=1)
     torch.export.save(program, tmp_path / "program.pt2")
     torch.save(inputs, tmp_path / "inputs.pt")
-    done = subprocess.run(
-        [sys.executable, "-c", LOAD_AND_RUN],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        capture_output=True,
-        text=True,
-    )
+    done = run_python("-c", LOAD_AND_RUN, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert_equal(torch.load(tmp_path / "outputs.pt"), model(inputs))

@@ -10,20 +10,18 @@ from torch.export import Dim
 
 import detection_ops as ops
 from detection_ops import layers
-from tests import reference
+from tests.boxes.descriptor_box_iou import BOX_IOU
+from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
+from tests.boxes.descriptor_nms import BATCHED_NMS, NMS
+from tests.roi.descriptor_multilevel_roi_align import MULTILEVEL
+from tests.roi.descriptor_roi_align import ROI_ALIGN
+from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_equal
 from tests.support.inputs import NHWC, floats, noise, ramp, split_by_image
 from tests.support.models import Calling, Detector, SecondStage
 from tests.support.operators import (
-    BATCHED_NMS,
-    BOX_IOU,
-    MULTICLASS_NMS,
-    MULTILEVEL,
-    NMS,
-    PASTE_MASKS,
-    ROI_ALIGN,
-    ROI_POOL,
-    SOFT_NMS,
+    each_op_with,
+    ops_with,
 )
 from tests.support.strategies import boxes_scores_and_groups, coordinates
 
@@ -32,6 +30,8 @@ onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
 
 pytestmark = pytest.mark.compile
+
+INEXPRESSIBLE = ops_with(exports_to_onnx=False)
 
 
 def in_runtime(model, arguments=(), **options):
@@ -74,6 +74,15 @@ def assert_pools_alike(actual, expected):
     )
 
 
+@each_op_with(exports_to_onnx=True, pools_rois=False)
+def test_an_exported_op_gives_the_eager_results_for_any_count(op):
+    example = op.inputs("cpu")
+    shapes = [None if axis is None else {axis: Dim.DYNAMIC} for axis in op.count_axes(example)]
+    run = in_runtime(Calling(op), [example], dynamic_shapes=[shapes])
+    tensors = op.inputs("cpu", count=70, seed=1)
+    torch.testing.assert_close(run(*tensors), op.outputs(tensors))
+
+
 ODD_ROIS = floats(
     [
         [-1, 2, 2, 9, 9],
@@ -101,7 +110,7 @@ def test_roi_align(op):
     run = of_any_size(op, op.inputs("cpu"))
     *maps, rois = op.inputs("cpu", images=3, channels=2, shape=(30, 17), count=200, seed=1)
     for boxes in (rois, rois[:1], rois[:0], ODD_ROIS):
-        assert_pools_alike(run(*maps, boxes)[0], op(*maps, boxes, library=reference))
+        assert_pools_alike(run(*maps, boxes)[0], op(*maps, boxes, library=op.reference))
 
 
 def test_a_list_of_boxes_with_chosen_levels():
@@ -133,13 +142,15 @@ def test_roi_pool_is_exact():
     # In floats, the last of 7 bins over 57 pixels ends a pixel late.
     tall = floats([[0, 0, 0, 10, 56 / 0.3]])
     for tensors in ([maps, rois], [maps, ODD_ROIS], [ramp(70, 9), tall]):
-        assert_equal(run(*tensors)[0], op(*tensors, library=reference).float())
+        assert_equal(run(*tensors)[0], op(*tensors, library=op.reference).float())
     assert run(maps, rois[:0])[0].shape == (0, 2, 7, 3)
 
     @settings(max_examples=30)
     @given(st.lists(st.tuples(st.integers(-1, 2), *[coordinates(-9, 70)] * 4), min_size=1))
     def check(rows):
-        assert_equal(run(maps, floats(rows))[0], op(maps, floats(rows), library=reference).float())
+        assert_equal(
+            run(maps, floats(rows))[0], op(maps, floats(rows), library=op.reference).float()
+        )
 
     check()
 
@@ -160,12 +171,12 @@ def test_nms_keeps_the_same_boxes(op):
     run = of_any_size(op, op.inputs("cpu"))
     for count in (0, 1, 1000):
         tensors = op.inputs("cpu", count=count, seed=1)
-        assert_equal(run(*tensors), op.results(tensors, reference))
+        assert_equal(run(*tensors), op.reference_results(tensors))
 
     @given(boxes_scores_and_groups())
     def check(drawn):
         tensors = [drawn[0].float(), drawn[1].float(), drawn[2] * 2**60][: len(op.inputs("cpu"))]
-        assert_equal(run(*tensors), op.results(tensors, reference))
+        assert_equal(run(*tensors), op.reference_results(tensors))
 
     check()
 
@@ -202,14 +213,14 @@ def test_multiclass_nms_gives_the_same_detections(per_class, options):
     run = of_any_size(op, inputs(classes=6))
     for images, count, classes in [(3, 200, 7), (1, 3, 2), (2, 0, 3)]:
         tensors = inputs(images=images, count=count, classes=classes, seed=1)
-        assert_equal(run(*tensors), op.results(tensors, reference))
+        assert_equal(run(*tensors), op.reference_results(tensors))
 
 
 def test_box_iou():
     run = of_any_size(BOX_IOU, BOX_IOU.inputs("cpu"))
     first, second = BOX_IOU.inputs("cpu", count=90, seed=1)
     for tensors in ([first, second[:50]], [first[:0], second], [ODD_ROIS[:, 1:]] * 2):
-        BOX_IOU.compare(tensors, run(*tensors), BOX_IOU.results(tensors, reference))
+        BOX_IOU.compare(tensors, run(*tensors), BOX_IOU.reference_results(tensors))
 
 
 @pytest.mark.parametrize("exported_first", [False, True], ids=["module", "program"])
@@ -244,10 +255,9 @@ def test_the_legacy_layers():
         (NMS.but(metric="ios"), torch.float32, "nms: ONNX cannot express metric='ios'"),
         (BATCHED_NMS, torch.float64, "batched_nms: ONNX cannot express boxes of torch.float64"),
         (MULTICLASS_NMS.but(metric="diou"), torch.float32, "multiclass_nms: .* metric='diou'"),
-        (SOFT_NMS, torch.float32, "soft_nms: ONNX cannot express"),
-        (PASTE_MASKS, torch.float32, "paste_masks: ONNX cannot express"),
+        *((op, torch.float32, f"{op.name}: ONNX cannot express") for op in INEXPRESSIBLE),
     ],
-    ids=["ios", "float64", "diou", "soft_nms", "paste_masks"],
+    ids=["ios", "float64", "diou", *(op.name for op in INEXPRESSIBLE)],
 )
 def test_what_onnx_cannot_express_is_refused_by_name(op, dtype, refusal):
     with pytest.raises(torch.onnx.OnnxExporterError, match=refusal):

@@ -13,18 +13,16 @@ from torch import Tensor, nn
 
 import detection_ops as ops
 from detection_ops import nms, roi_align
+from tests.boxes.descriptor_box_iou import BOX_IOU
+from tests.boxes.descriptor_nms import BATCHED_NMS, NMS
+from tests.roi.descriptor_multilevel_roi_align import MULTILEVEL
+from tests.roi.descriptor_roi_align import ROI_ALIGN
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import NHWC, each_layout, noise, split_by_image
 from tests.support.models import SecondStage, results_of
 from tests.support.operators import (
-    BATCHED_NMS,
-    BOX_IOU,
-    MULTILEVEL,
-    NMS,
-    ROI_ALIGN,
-    ROI_POOL,
-    each_of,
     each_op,
+    each_op_with,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.*` is deprecated")
@@ -36,8 +34,6 @@ jit = SimpleNamespace(
     save=pytest.importorskip("torch.jit._serialization").save,
     load=pytest.importorskip("torch.jit._serialization").load,
 )
-
-each_captured_op = each_of(ROI_ALIGN, ROI_POOL, MULTILEVEL, NMS, BATCHED_NMS, BOX_IOU)
 
 
 def reloaded(script):
@@ -140,7 +136,7 @@ def test_scripted_box_iou_broadcasts(device, fmt, dtype):
         assert_equal(script(*sets, fmt), ops.box_iou(*sets, fmt))
 
 
-@each_captured_op
+@each_op_with(scriptable=True)
 def test_a_scripted_function_has_the_same_arguments_and_defaults(op):
     function = getattr(ops, op.name)
     parameters = inspect.signature(function).parameters.values()

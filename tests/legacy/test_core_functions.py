@@ -5,10 +5,13 @@ import torch
 
 import detection_ops as ops
 from detection_ops import _C, layers
-from tests import reference
+from tests.boxes import reference_nms
+from tests.boxes.descriptor_nms import NMS
+from tests.roi import reference_single_level
+from tests.roi.descriptor_roi_align import ROI_ALIGN
+from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import each_dtype, each_layout, falling_scores, floats, ramp
-from tests.support.operators import NMS, ROI_ALIGN, ROI_POOL
 from tests.support.views import strided
 
 # float32 cannot hold the scale, and the original rounds it.
@@ -30,8 +33,8 @@ def assert_plain(*results):
 @each_dtype()
 def test_nms_adds_one_and_returns_ascending_indices(device, nms, dtype):
     boxes, scores = NMS.inputs(device, dtype)
-    expected = reference.nms(boxes, scores, 0.5, offset=1).sort().values
-    assert expected.tolist() != sorted(reference.nms(boxes, scores, 0.5).tolist())
+    expected = reference_nms.nms(boxes, scores, 0.5, offset=1).sort().values
+    assert expected.tolist() != sorted(reference_nms.nms(boxes, scores, 0.5).tolist())
     kept = nms(boxes, scores, 0.5)
     assert kept.device == boxes.device
     assert_equal(kept, expected)
@@ -85,7 +88,10 @@ def test_roi_pool_forward_and_backward(device, dtype, layout):
     expected = POOL.check(tensors)
     grad = strided(POOL.upstream(tensors)).requires_grad_()
     output, argmax = _C.roi_pool_forward(feature.requires_grad_(), rois, SCALE, *POOL.size)
-    assert_equal(argmax, reference.roi_pool_argmax(feature, rois, POOL.size, ROUNDED_SCALE).int())
+    assert_equal(
+        argmax,
+        reference_single_level.roi_pool_argmax(feature, rois, POOL.size, ROUNDED_SCALE).int(),
+    )
     unused = torch.empty(0)
     gradient = _C.roi_pool_backward(grad, unused, rois, argmax, SCALE, *POOL.size, *feature.shape)
     assert_plain(output, argmax, gradient)

@@ -14,6 +14,7 @@ import pytest
 import detection_ops
 from detection_ops import legacy
 from detection_ops.__main__ import main
+from tests.support.processes import TIMEOUT
 
 FORK = Path(__file__).with_name("fork")
 RUN = ("-m", "detection_ops", "run", "--package", "toy_rcnn")
@@ -27,7 +28,7 @@ def python(folder, *arguments, status=0, **environment):
         env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))} | environment,
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=TIMEOUT,
     )
     assert result.returncode == status, result.stderr
     return result

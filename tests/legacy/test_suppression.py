@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from detection_ops.legacy._maskrcnn_benchmark import interface as _C
-from tests import reference
+from tests.boxes import reference_nms
 from tests.support.checks import assert_equal
 from tests.support.inputs import clustered_boxes, each_dtype, falling_scores, floats, random_groups
 
@@ -13,9 +13,9 @@ from tests.support.inputs import clustered_boxes, each_dtype, falling_scores, fl
 def test_ml_nms_adds_one_keeps_labels_apart_and_ascends(device, dtype):
     boxes, scores = (t.to(device, dtype) for t in clustered_boxes(400, per_object=40))
     labels = random_groups(400, 3).float().to(device)
-    expected = reference.batched_nms(boxes, scores, labels, 0.5, offset=1).sort().values
-    assert len(expected) != len(reference.batched_nms(boxes, scores, labels, 0.5))
-    assert len(expected) != len(reference.nms(boxes, scores, 0.5, offset=1))
+    expected = reference_nms.batched_nms(boxes, scores, labels, 0.5, offset=1).sort().values
+    assert len(expected) != len(reference_nms.batched_nms(boxes, scores, labels, 0.5))
+    assert len(expected) != len(reference_nms.nms(boxes, scores, 0.5, offset=1))
     kept = _C.ml_nms(boxes, scores, labels, 0.5)
     assert kept.device == boxes.device
     assert_equal(kept, expected)
@@ -29,7 +29,7 @@ def test_ml_nms_rounds_its_threshold_to_float32(device):
 
 def test_soft_nms_is_gaussian_adds_one_and_has_no_autograd(device):
     boxes, scores = (t.to(device).requires_grad_() for t in clustered_boxes(200))
-    expected = reference.soft_nms(boxes, scores, sigma=0.75, score_threshold=0.25, offset=1)
+    expected = reference_nms.soft_nms(boxes, scores, sigma=0.75, score_threshold=0.25, offset=1)
     assert 1 < len(expected[0]) < (scores >= 0.25).sum()
     indices, lowered = _C.soft_nms(boxes, scores, 0.25, 0.75)
     assert not lowered.requires_grad

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import detection_ops as ops
-from tests.support import faults
+from tests.masks.descriptor_paste_masks import PASTE_MASKS
 from tests.support.checks import assert_equal, assert_same_bits
+from tests.support.descriptors import registered
 from tests.support.faults import each_fault, refusal
 from tests.support.inputs import each_dtype, floats, noise
 from tests.support.modes import deterministic, threads
-from tests.support.operators import PASTE_MASKS
-from tests.support.registered import registered, valid_arguments
+from tests.support.operators import valid_arguments
 
 each_threshold = pytest.mark.parametrize("threshold", [None, 0.5])
 
@@ -151,22 +151,10 @@ def test_opcheck(device, threshold):
     torch.library.opcheck(registered("paste_masks"), tuple(arguments.values()))
 
 
-@each_fault(
-    {
-        "paste_masks": {
-            "masks": faults.NOT_A_TENSOR
-            | faults.NOT_FLOATING
-            | {
-                "matrix": lambda masks: masks[:, 0, 0],
-                "channels": lambda masks: masks.expand(-1, 2, -1, -1),
-                "no-cells": lambda masks: masks[..., :0],
-            },
-            "boxes": faults.NOT_A_TENSOR | faults.WRONG_BOXES | {"fewer": faults.fewer_rows},
-            "image_size": {"negative": (4, -1), "vast": 2**31, "three": (1, 2, 3), "float": 2.5},
-            "threshold": {"nan": math.nan, "text": "0.5"},
-        }
-    }
-)
+WRONG_VALUES, WRONG_TYPES = PASTE_MASKS.wrong_values(), PASTE_MASKS.wrong_types()
+
+
+@each_fault({"paste_masks": {key: WRONG_VALUES[key] | WRONG_TYPES[key] for key in WRONG_VALUES}})
 def test_bad_input(device, name, argument, fault):
     masks, boxes = PASTE_MASKS.inputs(device, count=6)
     arguments = {"masks": masks, "boxes": boxes, "image_size": (5, 6), "threshold": None}

@@ -5,8 +5,6 @@ import functools
 import io
 import logging
 import pickle
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -27,6 +25,7 @@ from tests.models.detectors import (
     train,
 )
 from tests.support.checks import assert_equal
+from tests.support.processes import run_python
 
 
 def classes(model):
@@ -147,7 +146,7 @@ def test_torchvision_is_optional():
         "import detection_ops, torch\n"
         "detection_ops.accelerate(torch.nn.Identity())"
     )
-    errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    errors = run_python("-c", script).stderr
     assert errors.splitlines()[-1].endswith("models: pip install torchvision")
 
 

@@ -5,9 +5,10 @@ import torch
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
+from tests.roi.descriptor_multilevel_roi_align import MULTILEVEL
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import NHWC, each_layout, noise, split_by_image
-from tests.support.operators import MULTILEVEL, each_roi_op
+from tests.support.operators import each_roi_op
 
 each_box_form = pytest.mark.parametrize("as_list", [False, True], ids=["tensor", "list"])
 

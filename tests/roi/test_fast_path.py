@@ -9,9 +9,11 @@ from torch.overrides import TorchFunctionMode
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tests.roi.descriptor_multilevel_roi_align import MULTILEVEL
+from tests.roi.descriptor_roi_align import ROI_ALIGN
+from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_same_bits
 from tests.support.inputs import each_layout
-from tests.support.operators import MULTILEVEL, ROI_ALIGN, ROI_POOL
 
 each_op = pytest.mark.parametrize("op", [ROI_ALIGN, ROI_POOL], ids=lambda op: op.name)
 

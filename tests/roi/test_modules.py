@@ -10,9 +10,10 @@ import torch
 
 import detection_ops as ops
 from detection_ops import layers
+from tests.roi.descriptor_roi_align import ROI_ALIGN
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import noise, random_rois, split_by_image
-from tests.support.operators import ROI_ALIGN, each_roi_op
+from tests.support.operators import each_roi_op
 
 IMAGE = (128, 160)
 

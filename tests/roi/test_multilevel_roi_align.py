@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import detection_ops as ops
-from tests import reference
+from tests.roi import reference_multilevel
+from tests.roi.descriptor_multilevel_roi_align import MULTILEVEL
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import NCHW, NHWC, each_dtype, each_layout, floats, random_groups
-from tests.support.operators import MULTILEVEL
 
 FPN = [1 / 4, 1 / 8, 1 / 16, 1 / 32]
 
@@ -37,7 +37,7 @@ def test_matches_the_reference(device, sampling_ratio, aligned, layout, dtype):
 
 def test_equals_roi_align_level_by_level(device):
     *maps, rois = MULTILEVEL.inputs(device)
-    levels = reference.default_levels(rois, MULTILEVEL.scales, 16, 2).to(device)
+    levels = reference_multilevel.default_levels(rois, MULTILEVEL.scales, 16, 2).to(device)
     output = MULTILEVEL(*maps, rois)
     for level, (feature, scale) in enumerate(zip(maps, MULTILEVEL.scales, strict=True)):
         single = ops.roi_align(feature, rois[levels == level], MULTILEVEL.size, scale, 2)

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import detection_ops as ops
+from tests.roi.descriptor_roi_align import ROI_ALIGN
 from tests.support import strategies
 from tests.support.checks import assert_equal, assert_rounds_to, assert_within
 from tests.support.inputs import each_dtype, each_layout, floats, noise, ramp
-from tests.support.operators import ROI_ALIGN
 
 each_alignment = pytest.mark.parametrize("aligned", [False, True], ids=["legacy", "aligned"])
 

@@ -6,11 +6,12 @@ import pytest
 import torch
 
 from detection_ops import _C, roi_pool
+from tests.roi.descriptor_roi_align import ROI_ALIGN
 from tests.support.checks import assert_same_bits
+from tests.support.descriptors import registered
 from tests.support.inputs import NHWC, each_dtype, each_layout, floats, noise, random_groups, seeded
 from tests.support.modes import deterministic, flushing_denormals, simd_path, threads
-from tests.support.operators import ROI_ALIGN, each_align_op, each_roi_op
-from tests.support.registered import registered
+from tests.support.operators import each_align_op, each_roi_op
 
 
 def scattered_rois(count, shape, tallest):

@@ -8,10 +8,10 @@ from hypothesis import given
 from torch.nn.functional import max_pool2d
 
 import detection_ops as ops
+from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support import strategies
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import each_dtype, each_layout, floats, noise, ramp
-from tests.support.operators import ROI_POOL
 
 
 @each_dtype()

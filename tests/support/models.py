@@ -3,9 +3,9 @@
 import torch
 
 import detection_ops as ops
+from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
 from tests.support.checks import assert_same_bits
 from tests.support.inputs import NHWC, clustered_boxes, noise
-from tests.support.operators import MULTICLASS_NMS
 
 
 class Calling(torch.nn.Module):

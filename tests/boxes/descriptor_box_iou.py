@@ -1,0 +1,64 @@
+"""`box_iou` and its schema, for the suites."""
+
+import torch
+
+from tests.boxes import reference_box_iou
+from tests.support import faults
+from tests.support.checks import assert_within, roundoff
+from tests.support.descriptors import Descriptor, Schema
+from tests.support.inputs import (
+    clustered_boxes,
+)
+
+WRONG_SET = faults.NOT_REAL | {
+    "one-axis": faults.fewer_axes,
+    "fewer-columns": faults.fewer_columns,
+    "too-many": faults.too_many_rows,
+}
+
+
+class BoxIou(Descriptor):
+    """Its tensors are two sets of boxes."""
+
+    reference = reference_box_iou
+    differentiable = 2
+    needs_scratch = False
+    scriptable = True
+    takes_boxes = True
+
+    def inputs(self, device, dtype=torch.float32, *, count=300, seed=0):
+        boxes = clustered_boxes(2 * count, per_object=100, seed=seed)[0].to(device, dtype)
+        return [boxes[:count], boxes[count:]]
+
+    def compare(self, tensors, results, expected):
+        (iou,), (exact,) = results, expected
+        wide = any(tensor.dtype == torch.float64 for tensor in tensors)
+        assert iou.dtype == (torch.float64 if wide else torch.float32)
+        # Three roundings in each of three areas, whose errors the union can triple.
+        assert_within(iou, exact, 24 * roundoff(iou.dtype) * exact, "IoU")
+
+    def wrong_values(self):
+        return {"boxes1": WRONG_SET, "boxes2": WRONG_SET, "fmt": {"rotated": "cxcywhr"}}
+
+    def wrong_types(self):
+        return {
+            "boxes1": faults.NOT_A_TENSOR,
+            "boxes2": faults.NOT_A_TENSOR,
+            "fmt": faults.NOT_TEXT,
+        }
+
+
+BOX_IOU = BoxIou("box_iou")
+
+
+def schema_arguments(device, dtype):
+    boxes1, boxes2 = BOX_IOU.inputs(device, dtype, count=30)
+    return {"boxes1": boxes1, "boxes2": boxes2}
+
+
+SCHEMA = Schema(
+    "box_iou",
+    schema_arguments,
+    (dict.fromkeys(["boxes1", "boxes2"], faults.WRONG_BOXES)),
+    differentiable=("boxes1", "boxes2"),
+)
