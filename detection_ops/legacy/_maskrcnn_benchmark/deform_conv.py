@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from detection_ops._runtime.arguments import float32
+from detection_ops._runtime.naming import stored_as
 from detection_ops.legacy._checks import Checks, working_dtype
 
 # Off any map, yet safe for torchvision to turn into an int.
@@ -46,6 +47,7 @@ class _Gradients(NamedTuple):
     bias: Tensor
 
 
+@stored_as("detection_ops.legacy._deform_conv")
 @torch.no_grad()
 def deform_conv_forward(
     input: Tensor,
@@ -63,6 +65,7 @@ def deform_conv_forward(
     return 1
 
 
+@stored_as("detection_ops.legacy._deform_conv")
 @torch.no_grad()
 def deform_conv_backward_input(
     input: Tensor,
@@ -85,6 +88,7 @@ def deform_conv_backward_input(
     return 1
 
 
+@stored_as("detection_ops.legacy._deform_conv")
 @torch.no_grad()
 def deform_conv_backward_parameters(
     input: Tensor,
@@ -104,6 +108,7 @@ def deform_conv_backward_parameters(
     return 1
 
 
+@stored_as("detection_ops.legacy._deform_conv")
 @torch.no_grad()
 def modulated_deform_conv_forward(
     input: Tensor,
@@ -122,6 +127,7 @@ def modulated_deform_conv_forward(
     conv.forward(output, bias if settings[-1] else None)
 
 
+@stored_as("detection_ops.legacy._deform_conv")
 @torch.no_grad()
 def modulated_deform_conv_backward(
     input: Tensor,

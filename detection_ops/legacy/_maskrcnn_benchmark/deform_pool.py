@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from detection_ops._runtime.arguments import float32
+from detection_ops._runtime.naming import stored_as
 from detection_ops.legacy._checks import Checks, working_dtype
 
 _LEAST_ROI_SIDE = 0.1
@@ -30,6 +31,7 @@ class _Settings(NamedTuple):
     trans_std: float
 
 
+@stored_as("detection_ops.legacy._deform_pool")
 @torch.no_grad()
 def deform_psroi_pooling_forward(
     input: Tensor, rois: Tensor, trans: Tensor, output: Tensor, count: Tensor, *settings: Any
@@ -45,6 +47,7 @@ def deform_psroi_pooling_forward(
     count.copy_(samples.repeat_interleave(s.output_dim // samples.shape[1], 1))
 
 
+@stored_as("detection_ops.legacy._deform_pool")
 @torch.no_grad()
 def deform_psroi_pooling_backward(
     grad_output: Tensor,

@@ -10,9 +10,11 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from detection_ops._runtime.arguments import float32
+from detection_ops._runtime.naming import stored_as
 from detection_ops.legacy._checks import Checks, working_dtype
 
 
+@stored_as("detection_ops.legacy._focal_loss")
 @torch.no_grad()
 def sigmoid_focalloss_forward(
     logits: Tensor, targets: Tensor, num_classes: int, gamma: float, alpha: float
@@ -22,6 +24,7 @@ def sigmoid_focalloss_forward(
     return terms.weighted(-logsigmoid(terms.margin))
 
 
+@stored_as("detection_ops.legacy._focal_loss")
 @torch.no_grad()
 def sigmoid_focalloss_backward(
     logits: Tensor, targets: Tensor, d_losses: Tensor, num_classes: int, gamma: float, alpha: float

@@ -9,8 +9,10 @@ from torch import Tensor
 import detection_ops as ops
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import float32, without_scores
+from detection_ops._runtime.naming import stored_as
 
 
+@stored_as("detection_ops.legacy._suppression")
 def ml_nms(dets: Tensor, scores: Tensor, labels: Tensor, threshold: float) -> Tensor:
     """`_C.nms` for each label. Returns the kept indices in ascending order."""
     op = "ml_nms"
@@ -24,6 +26,7 @@ def ml_nms(dets: Tensor, scores: Tensor, labels: Tensor, threshold: float) -> Te
     return kept.sort().values
 
 
+@stored_as("detection_ops.legacy._suppression")
 def soft_nms(dets: Tensor, scores: Tensor, threshold: float, sigma: float) -> tuple[Tensor, Tensor]:
     """Gaussian Soft-NMS down to a score of `threshold`. Returns indices and scores, best first."""
     op = "soft_nms"
