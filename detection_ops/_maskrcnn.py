@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from detection_ops._runtime import arguments as check
+from detection_ops._runtime.torch_private import FAST_PATH, below_autograd
 
 _ops = torch.ops.detection_ops
+_without_autograd = below_autograd if FAST_PATH.works else torch.no_grad
 
 
 def _call(op: Any, *arguments: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
+    with _without_autograd():
         return op.default(*arguments)
 
 

@@ -1,7 +1,4 @@
-"""What `torch.func` needs: derivatives taken one transform at a time, and rules for `vmap`.
-
-PyTorch's private names are imported on use, so that losing one cannot break the package's import.
-"""
+"""What `torch.func` needs: derivatives taken one transform at a time, and rules for `vmap`."""
 
 from __future__ import annotations
 
@@ -12,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
+from detection_ops._runtime import torch_private as private
+from detection_ops._runtime.nested import leaves, map_leaves
 from detection_ops._runtime.registry import library, registered
 
 
@@ -22,20 +21,21 @@ def at_this_level(differentiate: Callable[..., Any], *inputs: Any) -> Any:
     must record the innermost transform alone, and leave the outer ones able to record the op.
     The public way, `setup_context`, slows eager calls and does not work inside a kernel.
     """
-    from torch._functorch.utils import enable_single_level_autograd_function
-    from torch.autograd.forward_ad import _set_fwd_grad_enabled
-    from torch.autograd.function import _SingleLevelFunction
-
     function: Any = getattr(differentiate, "__self__", None)
     if function is None:
         return differentiate(*inputs)
+    if not private.TORCH_FUNC.works:
+        raise private.TORCH_FUNC.error()
     # PyTorch turns these off inside a Function, which would hide the op from outer transforms.
-    reverse_mode, forward_mode = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+    reverse_mode, forward_mode = torch.is_grad_enabled(), private.is_forward_grad_enabled()
 
-    class OneLevel(_SingleLevelFunction):
+    class OneLevel(private.SingleLevelFunction):
         @staticmethod
         def forward(ctx: Any, *inputs: Any) -> Any:
-            with torch.set_grad_enabled(reverse_mode), _set_fwd_grad_enabled(forward_mode):
+            with (
+                torch.set_grad_enabled(reverse_mode),
+                private.set_forward_grad_enabled(forward_mode),
+            ):
                 outputs = function.forward(ctx, *inputs)
                 # `jvp` must not be differentiated by the transform that it serves.
                 ctx.save_for_forward(*map(_primal, ctx.saved_for_forward or ()))
@@ -43,13 +43,23 @@ def at_this_level(differentiate: Callable[..., Any], *inputs: Any) -> Any:
 
         @staticmethod
         def jvp(ctx: Any, *tangents: Any) -> Any:
-            with _set_fwd_grad_enabled(forward_mode):
+            with private.set_forward_grad_enabled(forward_mode):
                 return function.jvp(ctx, *tangents)
 
         backward = staticmethod(function.backward)
 
-    with enable_single_level_autograd_function():
-        return OneLevel.apply(*inputs)  # type: ignore[attr-defined]
+    with private.single_level():
+        return OneLevel.apply(*inputs)
+
+
+def outside_transforms(differentiate: Callable[..., Any], *inputs: Any) -> Any:
+    """`at_this_level` by public API, which learns of a transform only by PyTorch's refusal."""
+    try:
+        return differentiate(*inputs)
+    except RuntimeError as error:
+        if "setup_context" in str(error):
+            raise private.TORCH_FUNC.error() from error
+        raise
 
 
 def _primal(tensor: Tensor | None) -> Tensor | None:
@@ -65,28 +75,26 @@ def vmap_over_channels(name: str, leading: int = 1) -> None:
     op = registered(name)
 
     def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:
-        from torch.utils._pytree import tree_leaves, tree_map
-
         def member(index: int) -> Any:
-            return tree_map(
+            return map_leaves(
                 lambda value, axis: value if axis is None else value.select(axis, index),
                 arguments,
                 axes,
             )
 
         size = info.batch_size
-        if any(axis is not None for axis in tree_leaves(axes[leading:])):
+        if any(axis is not None for axis in leaves(axes[leading:])):
             results = [op(*member(index)) for index in range(size)]
-            return tree_map(lambda *members: torch.stack(members), *results), 0
+            return map_leaves(lambda *members: torch.stack(members), *results), 0
 
         def beside_channels(tensor: Tensor, axis: int | None) -> Tensor:
             if axis is None:
                 tensor, axis = tensor.expand(size, *tensor.shape), 0
             return tensor.movedim(axis, 1)
 
-        batches = tree_map(beside_channels, arguments[:leading], axes[:leading])
-        result = op(*tree_map(lambda batch: batch.flatten(1, 2), batches), *arguments[leading:])
-        split = tree_leaves(batches)[0].shape[1:3]
-        return tree_map(lambda tensor: tensor.unflatten(1, split), result), 1
+        batches = map_leaves(beside_channels, arguments[:leading], axes[:leading])
+        result = op(*map_leaves(lambda batch: batch.flatten(1, 2), batches), *arguments[leading:])
+        split = next(leaves(batches)).shape[1:3]
+        return map_leaves(lambda tensor: tensor.unflatten(1, split), result), 1
 
     torch.library.register_vmap(op, rule, lib=library)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from detection_ops._runtime.registry import library, registered
+from detection_ops._runtime.torch_private import ONNX, FunctionalTensorMode
 
 _Lowering = TypeVar("_Lowering", bound=Callable[..., Any])
 
@@ -24,14 +25,11 @@ def onnx_form(name: str) -> Callable[[_Lowering], _Lowering]:
     """Declares an op's lowering, which takes the arguments of its schema."""
 
     def register(lowering: _Lowering) -> _Lowering:
-        try:
-            from torch._subclasses.functional_tensor import FunctionalTensorMode
-        except ImportError:
-            return lowering  # The name is private. Without it only ONNX export fails.
-        rule = functools.partial(_functionalize, lowering)
-        torch.library.register_torch_dispatch(
-            registered(name), FunctionalTensorMode, rule, lib=library
-        )
+        if ONNX.works:
+            rule = functools.partial(_functionalize, lowering)
+            torch.library.register_torch_dispatch(
+                registered(name), FunctionalTensorMode, rule, lib=library
+            )
         return lowering
 
     return register

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd import forward_ad
 from torchvision.models.detection import rpn as stock
 from torchvision.models.detection.image_list import ImageList
@@ -18,6 +18,7 @@ from detection_ops._models.anchors import AcceleratedAnchorGenerator
 from detection_ops._models.box_coder import AcceleratedBoxCoder
 from detection_ops._models.part import is_ours, is_stock, refuse_tracing
 from detection_ops._models.suppression import ImageSizes
+from detection_ops._runtime.torch_private import may_have_forward_hooks
 
 _MAX_LEVELS = 8  # that `_decode_proposals` takes
 
@@ -32,7 +33,7 @@ def can_fuse_proposals(
         and is_stock(generator.grid_anchors)
         and is_stock(generator.set_cell_anchors)
         and not any(cell.requires_grad for cell in generator.cell_anchors)
-        and not _has_hooks(generator)
+        and not may_have_forward_hooks(generator)
         and is_ours(rpn.filter_proposals)
         and is_stock(rpn._get_top_n_idx)
         and is_stock(stock.concat_box_prediction_layers)
@@ -121,14 +122,4 @@ def _has_a_map_per_anchor(
         and its_deltas.shape[1:] == (4 * cell.shape[0], *level.shape[-2:])
         and (its_logits.dtype, its_deltas.dtype) == (logits[0].dtype, deltas[0].dtype)
         for cell, level, its_logits, its_deltas in zip(cells, maps, logits, deltas, strict=True)
-    )
-
-
-def _has_hooks(module: nn.Module) -> bool:
-    everywhere = nn.modules.module
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or everywhere._global_forward_hooks
-        or everywhere._global_forward_pre_hooks
     )

@@ -1,47 +1,37 @@
-"""What the differentiable ops share: a fast path through autograd.
+"""How the differentiable ops meet autograd: by a fast path, or by public API alone.
 
-`torch.library.register_autograd` costs more a call than many of these kernels. So each op registers
-its own small function for the Autograd key, and eager calls go to that function directly.
+`torch.library.register_autograd` costs more a call than many of these kernels, and has no forward
+mode. So each op registers its own small function for the Autograd key. On the fast path, eager
+calls go to that function directly.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import torch
-from torch import Tensor, is_grad_enabled
-from torch._C import (
-    _any_requires_grad,
-    _are_functorch_transforms_active,
-    _AutoDispatchBelowAutograd,
-    _dispatch_call_boxed,
-    _get_tracing_state,
-    _has_torch_function,
-)
-from torch.autograd import forward_ad
-from torch.compiler import is_compiling, is_dynamo_compiling
+from torch import Tensor
+from torch.compiler import is_compiling
+from torch.overrides import has_torch_function
 
-from detection_ops._capture.func import at_this_level
+from detection_ops._capture.func import at_this_level, outside_transforms
+from detection_ops._runtime.nested import map_tensors
 from detection_ops._runtime.registry import declare, library, registered
-
-_Function = TypeVar("_Function", bound=torch.autograd.Function)
-
-
-_INTERCEPTING_KEYS = (
-    "PreDispatch",
-    "PythonTLSSnapshot",  # dispatch modes and tensor subclasses
-    "Python",  # the same, from inside one's handler
-    "FuncTorchDynamicLayerFrontMode",
-    "Batched",
-    "Tracer",
-    "Functionalize",
-    "CompositeExplicitAutograd",  # devices with no twin
+from detection_ops._runtime.torch_private import (
+    FAST_PATH,
+    INTERCEPTING_KEYS,
+    are_transforms_active,
+    below_autograd,
+    call_boxed,
+    handle_of,
+    is_tracked,
+    tracing_state,
 )
 
 
-class Op:
+class _PublicOp:
     """One op of `torch.ops.detection_ops`, and how to differentiate it.
 
     `inputs` picks, from the op's arguments, the tensors that have a derivative and those that have
@@ -58,31 +48,31 @@ class Op:
         refusal: str = "",
     ) -> None:
         self._overload = registered(name)
-        self._handle = self._overload._handle
         self._differentiate = differentiate
         self._inputs = inputs
         self._refusal = refusal
-        library.impl(name, self._autograd_kernel, "Autograd")
+        self._register(name)
 
     def __call__(self, *arguments: Any) -> Any:
-        # Tracers must see the op itself, and under torch.func a wrapper can hide `requires_grad`.
-        if is_compiling() or _get_tracing_state() or _are_functorch_transforms_active():
-            return self._overload(*arguments)
-        values, others = self._inputs(*arguments)
-        tensors = (*values, *others)
-        if _tracked(tensors) or _has_torch_function(tensors):
-            return self._with_autograd(_directly, arguments, values, others)
-        # torch.ops would ask every argument, numbers included, for `__torch_function__`.
-        with _AutoDispatchBelowAutograd():
-            return _dispatch_call_boxed(self._handle, *arguments)
+        return self._overload(*arguments)
 
     def without_autograd(self, *arguments: Any) -> Any:
-        with _AutoDispatchBelowAutograd():
-            return self._overload(*arguments)
+        """For `differentiate`: inside a Function's `forward`, or on detached tensors."""
+        return self._overload(*arguments)
 
-    def _autograd_kernel(self, *arguments: Any) -> Any:
-        apply = at_this_level if _are_functorch_transforms_active() else _directly
-        return self._with_autograd(apply, arguments, *self._inputs(*arguments))
+    def _register(self, name: str) -> None:
+        # Until the op has its own, this is PyTorch's fallback, which redispatches on any device.
+        redispatch = torch.library.get_kernel(self._overload, "AutogradCPU").call_boxed
+
+        def kernel(keys: Any, *arguments: Any) -> Any:
+            values, others = self._inputs(*arguments)
+            if is_tracked((*values, *others)):
+                return self._with_autograd(outside_transforms, arguments, values, others)
+            if torch.is_grad_enabled():  # or the fallback would put the result in the graph
+                arguments = map_tensors(lambda x: x.detach() if x.requires_grad else x, arguments)
+            return redispatch(keys, *arguments)
+
+        library.impl(name, kernel, "Autograd", with_keyset=True)
 
     def _with_autograd(
         self,
@@ -91,12 +81,41 @@ class Op:
         values: Sequence[Tensor],
         others: Sequence[Tensor],
     ) -> Any:
-        if _tracked(others):
+        if is_tracked(others):
             placeholder = apply(_NoDerivative.apply, self._refusal, *others)
             return apply(self._differentiate, arguments, placeholder, *values)
-        if _tracked(values):
+        if is_tracked(values):
             return apply(self._differentiate, arguments, None, *values)
         return self.without_autograd(*arguments)
+
+
+class _FastOp(_PublicOp):
+    def __call__(self, *arguments: Any) -> Any:
+        # Tracers must see the op itself, and under torch.func a wrapper can hide `requires_grad`.
+        if is_compiling() or tracing_state() or are_transforms_active():
+            return self._overload(*arguments)
+        values, others = self._inputs(*arguments)
+        tensors = (*values, *others)
+        if is_tracked(tensors) or has_torch_function(tensors):
+            return self._with_autograd(_directly, arguments, values, others)
+        # torch.ops would ask every argument, numbers included, for `__torch_function__`.
+        with below_autograd():
+            return call_boxed(self._boxed, *arguments)
+
+    def without_autograd(self, *arguments: Any) -> Any:
+        with below_autograd():
+            return self._overload(*arguments)
+
+    def _register(self, name: str) -> None:
+        self._boxed = handle_of(self._overload)
+        library.impl(name, self._autograd_kernel, "Autograd")
+
+    def _autograd_kernel(self, *arguments: Any) -> Any:
+        apply = at_this_level if are_transforms_active() else _directly
+        return self._with_autograd(apply, arguments, *self._inputs(*arguments))
+
+
+Op = _FastOp if FAST_PATH.works else _PublicOp
 
 
 def fast_path_op(
@@ -107,41 +126,18 @@ def fast_path_op(
     It has no Python kernel for autograd, and no lists where it can do without: either would take
     longer than a small call's kernel. Tracers, modes and transforms must see the public op, so
     there the dispatcher calls `public_form` instead. Asking beforehand would cost every call.
-    It names every argument of the schema, unless `signature` does.
+    `public_form` names every argument of the schema, unless `signature` does.
     """
     declare(name, signature or public_form)
+    # Also without the fast path, as the functions of `_C` call these ops.
     library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    for key in _INTERCEPTING_KEYS:
+    for key in INTERCEPTING_KEYS:
         library.impl(name, public_form, key)
-    return partial(_dispatch_call_boxed, registered(name)._handle)
-
-
-def may_use_fast_path(*tensors: Tensor | None) -> bool:
-    """Whether a call may take a fast-path op. Kept cheap: it runs on every backward call."""
-    return not (
-        is_dynamo_compiling()
-        or forward_ad._current_level >= 0
-        or (is_grad_enabled() and _any_requires_grad(*tensors))
-        or _has_torch_function(tensors)
-    )
-
-
-def direct_backward(function: type[_Function]) -> type[_Function]:
-    """Has autograd call `backward` itself, and not a method that first looks for it."""
-    function._backward_cls.apply = function.backward
-    return function
+    return partial(call_boxed, handle_of(registered(name))) if FAST_PATH.works else public_form
 
 
 def _directly(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
-
-
-def _tracked(tensors: Sequence[Tensor]) -> bool:
-    if is_grad_enabled() and _any_requires_grad(*tensors):
-        return True
-    return forward_ad._current_level >= 0 and any(
-        forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
-    )
 
 
 class _NoDerivative(torch.autograd.Function):

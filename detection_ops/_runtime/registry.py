@@ -10,6 +10,7 @@ import torch
 
 from detection_ops._runtime.extension import _C
 from detection_ops._runtime.loader import BUILD
+from detection_ops._runtime.torch_private import ONNX, takes_fewer_than
 
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
@@ -31,7 +32,7 @@ def declare(name: str, signature: Callable[..., Any]) -> None:
     """Requires an op of `_C`. `signature` has one parameter for each argument of its schema."""
     declared[name] = len(inspect.signature(signature).parameters)
     # A schema only ever gains arguments.
-    if len(registered(name)._schema.arguments) < declared[name]:
+    if takes_fewer_than(registered(name), declared[name]):
         raise _outdated(name)
     if not _C.has_cuda:
         library.impl(name, _refuse_cuda, "CUDA")
@@ -42,10 +43,22 @@ def fake_kernel(name: str) -> Callable[[_Kernel], _Kernel]:
 
     def register(kernel: _Kernel) -> _Kernel:
         declare(name, kernel)
-        torch.library.register_fake(registered(name), kernel, lib=library)
+        fake = kernel if ONNX.works else _refusing_onnx(kernel)
+        torch.library.register_fake(registered(name), fake, lib=library)
         return kernel
 
     return register
+
+
+def _refusing_onnx(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Says why there is no translation, where the exporter would only name the op."""
+
+    def fake(*arguments: Any) -> Any:
+        if torch.onnx.is_in_onnx_export():
+            raise ONNX.error()
+        return kernel(*arguments)
+
+    return fake
 
 
 def _outdated(name: str) -> ImportError:

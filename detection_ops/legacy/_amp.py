@@ -18,8 +18,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_map_only
 
+from detection_ops._runtime.torch_private import map_tensors
 from detection_ops.legacy._autocast import LastingAutocast
 from detection_ops.legacy._loss_scale import LossScale, parameters_of
 
@@ -221,7 +221,7 @@ def _casting(
     def with_casts(*arguments: Any, **options: Any) -> Any:
         if not _state.autocast.renew():
             return function(*arguments, **options)
-        arguments, options = tree_map_only(Tensor, cast, (arguments, options))
+        arguments, options = map_tensors(cast, (arguments, options))
         # Otherwise autocast would lower a float function's products again.
         with disable_casts() if target == torch.float32 else contextlib.nullcontext():
             return function(*arguments, **options)

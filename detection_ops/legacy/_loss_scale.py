@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from detection_ops._runtime.torch_private import multiply_all_
+
 _INITIAL_SCALE = 2.0**16
 # An overflow shows as a fall in the scale, so there must always be room to fall.
 _LEAST_SCALE = 2.0**-64
@@ -35,7 +37,7 @@ class LossScale:
     def apply(self, loss: Tensor, optimizers: list[Optimizer]) -> Tensor:
         """Scales the loss, and the gradients that its own will be added to."""
         if accumulated := _gradients(optimizers):
-            torch._foreach_mul_(accumulated, self.value)
+            multiply_all_(accumulated, self.value)
         return self._scaler.scale(loss.float())
 
     def remove(self, optimizers: list[Optimizer]) -> bool:
@@ -54,7 +56,7 @@ class LossScale:
     def remove_unchecked(self, optimizers: list[Optimizer]) -> None:
         """Unscales the gradients. An overflow stays in them, for `remove` to find."""
         if gradients := _gradients(optimizers):
-            torch._foreach_mul_(gradients, 1 / self.value)
+            multiply_all_(gradients, 1 / self.value)
 
     def state_dict(self) -> dict[str, Any]:
         """In apex's format."""

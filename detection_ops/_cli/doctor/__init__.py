@@ -1,4 +1,4 @@
-"""`python -m detection_ops doctor`. Only `examples` may count on PyTorch and `_C` loading."""
+"""`python -m detection_ops doctor`. Its own imports need neither PyTorch nor `_C`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def run(load_error: Exception | None = None) -> int:
 
     findings = list(diagnose(record, machine, _has_cuda() if load_error is None else None))
     if load_error is None:
-        findings += _try_ops()
+        findings += [*_missing_features(), *_try_ops()]
     elif machine.torch is None:
         remedy = "Install it again: pip install torch"
         findings.insert(0, Finding(f"PyTorch cannot be imported: {load_error}. {remedy}"))
@@ -83,9 +83,26 @@ def _machine_rows(machine: Machine, package: Path, loaded: bool) -> Iterator[tup
         from detection_ops import _C
 
         yield "SIMD path", f"{_C._simd_path()} (this CPU runs {', '.join(_C._simd_paths())})"
+        yield "dispatch", _dispatch_mode()
     yield "driver", f"supports CUDA {dotted(machine.driver.cuda)}" if machine.driver else "none"
     for index, gpu in enumerate(machine.gpus):
         yield f"GPU {index}", f"{gpu.name}, sm_{gpu.architecture}"
+
+
+def _dispatch_mode() -> str:
+    from detection_ops._runtime.torch_private import FAST_PATH
+
+    if FAST_PATH.works:
+        return "fast path, by PyTorch's private API"
+    return f"fallback, by PyTorch's public API, as {FAST_PATH.why_missing}"
+
+
+def _missing_features() -> Iterator[Finding]:
+    from detection_ops._runtime.probe import FEATURES
+
+    for feature in FEATURES:
+        if not feature.works:
+            yield Finding(f"{feature.loss}, as {feature.why_missing}", is_problem=False)
 
 
 def _try_ops() -> list[Finding]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from detection_ops._runtime.dispatch import Op
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public
 from detection_ops._runtime.registry import fake_kernel
+from detection_ops._runtime.torch_private import register_named_tuple
 
 
 @public
@@ -34,10 +34,7 @@ class Detections(NamedTuple):
 
 # Pickles and exported programs store its name, and load it only if it is registered.
 torch.serialization.add_safe_globals([Detections])
-with contextlib.suppress(ImportError):  # the name is private, and only exporting needs it
-    from torch.utils._pytree import _register_namedtuple
-
-    _register_namedtuple(Detections, serialized_type_name="detection_ops.Detections")
+register_named_tuple(Detections)
 
 
 @public

@@ -22,15 +22,11 @@ from detection_ops._ops.roi.example_inputs import one_roi
 from detection_ops._ops.roi.onnx import decoded_rois, fixed_size, laid_out
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Boxes, Size
-from detection_ops._runtime.dispatch import (
-    Op,
-    direct_backward,
-    fast_path_op,
-    may_use_fast_path,
-)
+from detection_ops._runtime.dispatch import Op, fast_path_op
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public
 from detection_ops._runtime.registry import fake_kernel
+from detection_ops._runtime.torch_private import direct_backward, may_use_fast_path
 
 
 @public

@@ -1,0 +1,1 @@
+"""How the package survives a PyTorch whose private names have changed."""
