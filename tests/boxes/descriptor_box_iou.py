@@ -59,6 +59,6 @@ def schema_arguments(device, dtype):
 SCHEMA = Schema(
     "box_iou",
     schema_arguments,
-    (dict.fromkeys(["boxes1", "boxes2"], faults.WRONG_BOXES)),
+    dict.fromkeys(["boxes1", "boxes2"], faults.WRONG_BOXES),
     differentiable=("boxes1", "boxes2"),
 )

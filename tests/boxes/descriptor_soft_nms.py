@@ -53,4 +53,4 @@ def schema_arguments(device, dtype):
     return tensors | decay | {"max_output": None, "offset": 0}
 
 
-SCHEMA = Schema("soft_nms", schema_arguments, ({"method": faults.UNKNOWN_CODE}))
+SCHEMA = Schema("soft_nms", schema_arguments, {"method": faults.UNKNOWN_CODE})

@@ -120,10 +120,10 @@ ANY_BACKWARD = Schema("_roi_align_any_backward", backward_arguments, fast_path=T
 ONE = pool.one_map_schema(
     "_roi_align_one",
     pool.forward_arguments,
-    (BINS | SCALE | {"input": faults.WRONG_MAPS, "boxes": faults.WRONG_BOXES}),
+    BINS | SCALE | {"input": faults.WRONG_MAPS, "boxes": faults.WRONG_BOXES},
 )
 ONE_BACKWARD = pool.one_map_schema(
     "_roi_align_one_backward",
     pool.backward_arguments,
-    ({"grad": WRONG_GRAD, "height": faults.WRONG_SIZE}),
+    {"grad": WRONG_GRAD, "height": faults.WRONG_SIZE},
 )

@@ -64,7 +64,7 @@ def one_map_schema(name, with_lists, faults):
 FORWARD = Schema(
     "roi_pool",
     forward_arguments,
-    (BOXES | BINS | SCALE | {"input": faults.WRONG_MAPS}),
+    BOXES | BINS | SCALE | {"input": faults.WRONG_MAPS},
     differentiable=("input",),
 )
 BACKWARD = Schema(
@@ -81,5 +81,5 @@ BACKWARD = Schema(
 ONE_BACKWARD = one_map_schema(
     "_roi_pool_one_backward",
     backward_arguments,
-    ({"argmax": WRONG_ARGMAX, "boxes": faults.WRONG_BOXES}),
+    {"argmax": WRONG_ARGMAX, "boxes": faults.WRONG_BOXES},
 )
