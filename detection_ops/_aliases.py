@@ -6,9 +6,10 @@ A pickle stores a function as its module and its name, and so does a pickled tor
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import sys
+from functools import partial
 from importlib.machinery import ModuleSpec
-from types import ModuleType
 
 # Released module: its present place, both inside `detection_ops`. Entries are never removed.
 MOVED = {
@@ -23,24 +24,17 @@ MOVED = {
     "legacy._suppression": "legacy._maskrcnn_benchmark.suppression",
 }
 
-_PREFIX = "detection_ops."
-
-
-class _AliasImporter:
-    """A finder and loader, so that an alias imports nothing until it is asked for."""
-
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name.startswith(_PREFIX) and name.removeprefix(_PREFIX) in MOVED:
-            return ModuleSpec(name, self)  # type: ignore[arg-type]
-        return None
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        present = importlib.import_module(_PREFIX + MOVED[module.__name__.removeprefix(_PREFIX)])
-        vars(module).update(vars(present) | vars(module))
-
 
 def install() -> None:
-    sys.meta_path.append(_AliasImporter())
+    for released, present in MOVED.items():
+        name = f"detection_ops.{released}"
+        alias = importlib.util.module_from_spec(ModuleSpec(name, None))
+        vars(alias)["__getattr__"] = partial(_forward, f"detection_ops.{present}")
+        sys.modules[name] = alias
+
+
+def _forward(module: str, name: str) -> object:
+    """Imports on first use, so that `legacy` adds nothing to the package's import."""
+    if name.startswith("_"):  # tools that search every module ask for these
+        raise AttributeError(name)
+    return getattr(importlib.import_module(module), name)

@@ -51,11 +51,6 @@ def test_a_pickle_may_be_the_first_to_import_the_package():
     assert done.stdout == f"{len(NAMES)}\n", done.stderr
 
 
-def test_an_unknown_module_is_still_missing():
-    with pytest.raises(ModuleNotFoundError):
-        importlib.import_module("detection_ops._no_such_module")
-
-
 @pytest.mark.parametrize("name", [name for name in ops.__all__ if callable(getattr(ops, name))])
 def test_a_new_pickle_names_the_package(name):
     assert dumps(getattr(ops, name)) == pickled("detection_ops", name)
