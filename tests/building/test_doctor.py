@@ -1,6 +1,5 @@
 """`python -m detection_ops doctor` on sound and damaged builds, and on made-up machines."""
 
-import inspect
 import json
 import subprocess
 import sys
@@ -11,13 +10,18 @@ import torch
 
 import detection_ops
 from build_support import report
-from detection_ops import _doctor
-from detection_ops._doctor import examples
-from detection_ops._doctor.diagnosis import Machine, diagnose
-from detection_ops._doctor.record import Record, read_record
+from detection_ops._cli import doctor as _doctor
+from detection_ops._cli.doctor import examples
+from detection_ops._cli.doctor.diagnosis import Machine, diagnose
+from detection_ops._cli.doctor.record import Record, read_record
 from detection_ops._driver import Driver, Gpu
-from tests.building.copies import EXTENSION, RECORD, expect_of_the_build, python
+from tests.building.copies import EXTENSION, RECORD, python
 from tests.building.hosts import plan_for
+from tests.support.operators import (
+    OPS,
+)
+from tests.support.processes import TIMEOUT
+from tests.support.stale import expect_of_the_build
 
 BUILT = Record(toolkit=[13, 2], architectures=[80, 90], ptx=[90])
 BUILT_WITH_12_6 = replace(BUILT, toolkit=[12, 6])
@@ -83,7 +87,7 @@ def test_it_reports_a_simd_path_that_the_cpu_lacks(package):
 @pytest.mark.skipif(sys.platform != "linux", reason="makes up libcuda.so.1")
 def test_the_doctor_and_the_build_read_the_driver(package):
     command = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", package.parent / "libcuda.so.1"]
-    subprocess.run(command, input=FAKE_DRIVER, text=True, check=True)
+    subprocess.run(command, input=FAKE_DRIVER, text=True, check=True, timeout=TIMEOUT)
     variables = {"LD_LIBRARY_PATH": str(package.parent), "FORCE_CUDA": ""}
     (package / EXTENSION).unlink()  # so that no op reaches the made-up GPU
     _, text = doctor(package, **variables)
@@ -97,9 +101,7 @@ def test_the_doctor_and_the_build_read_the_driver(package):
 
 
 def test_every_op_has_an_example():
-    public = {name: getattr(detection_ops, name) for name in detection_ops.__all__}
-    functions = {name for name, value in public.items() if inspect.isfunction(value)}
-    assert functions - {"accelerate", "restore", "simd_path"} <= set(examples.EXAMPLES)
+    assert set(OPS) <= set(examples.EXAMPLES)
 
 
 @pytest.mark.parametrize("name", examples.EXAMPLES)
@@ -109,7 +111,10 @@ def test_the_examples_give_their_answers(name, device):
 
 @pytest.mark.parametrize(
     ("call", "shown"),
-    [(lambda x: x.labels, "gave [0, 1, 0], not [1]"), (lambda x: 1 / 0, "ZeroDivisionError")],
+    [
+        (lambda _: torch.tensor([0, 1, 0]), "gave [0, 1, 0], not [1]"),
+        (lambda x: 1 / 0, "ZeroDivisionError"),
+    ],
     ids=["wrong", "raises"],
 )
 def test_a_failing_op_is_a_problem(monkeypatch, capsys, call, shown):

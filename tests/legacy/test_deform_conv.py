@@ -8,9 +8,9 @@ from functools import partial
 import pytest
 import torch
 
-from detection_ops.legacy import _interface as _C
+from detection_ops.legacy._maskrcnn_benchmark import interface as _C
+from tests.legacy.reference_deformable import deform_conv
 from tests.legacy.support import assert_all_close, exact_results
-from tests.reference.deformable import deform_conv
 from tests.support.checks import assert_equal
 from tests.support.inputs import each_dtype, noise
 from tests.support.views import strided
@@ -106,7 +106,7 @@ def test_modulated_output_and_gradients(device, dtype, conv):
     assert_all_close(conv.modulated(upstream, *tensors), conv.exact(upstream, *tensors), ROUNDINGS)
 
 
-def test_without_bias_its_stand_in_is_left_alone(device):
+def test_without_bias_its_placeholder_is_left_alone(device):
     upstream, (*tensors, _) = CONV.inputs(device)
     *actual, d_bias = CONV.modulated(upstream, *tensors, upstream.new_ones(1), with_bias=False)
     assert_all_close(actual, CONV.exact(upstream, *tensors), ROUNDINGS)

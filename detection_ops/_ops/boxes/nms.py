@@ -1,0 +1,206 @@
+"""Greedy non-maximum suppression."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from detection_ops._capture.fx import record_or_raise
+from detection_ops._capture.onnx import onnx_form, top_k
+from detection_ops._capture.script import script_form, to_choice, to_float
+from detection_ops._ops.boxes.example_inputs import three_boxes
+from detection_ops._ops.boxes.formats import METRICS, widened
+from detection_ops._ops.boxes.onnx import comparable, nms_keep_mask, require_expressible
+from detection_ops._runtime import arguments as check
+from detection_ops._runtime.examples import doctor_example
+from detection_ops._runtime.naming import public
+from detection_ops._runtime.registry import fake_kernel, registered
+
+_op = registered("nms")
+
+
+@public
+def nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    *,
+    max_output: int | None = None,
+    offset: int = 0,
+    metric: str = "iou",
+) -> Tensor:
+    """Exact greedy NMS: drops each box whose IoU with a better, kept box exceeds the threshold.
+
+    Args:
+        boxes: [N, 4] rows of (x1, y1, x2, y2). Empty, flipped and non-finite ones overlap nothing.
+        scores: [N]. Ties go to the lower index, and NaN ranks last.
+        iou_threshold: an IoU equal to it does not drop a box.
+        max_output: stop after this many boxes are kept.
+        offset: 1 adds one to every width and height, for corners that name pixels inclusively.
+        metric: what the threshold applies to. "ios" is the intersection over the smaller area,
+            which also drops a part of an object. "diou" is IoU less a penalty for the distance
+            between the centres, which spares close neighbours.
+
+    Returns:
+        The int64 indices of the kept boxes, best first. They are the same on every device.
+    """
+    try:
+        return _suppress("nms", boxes, scores, None, iou_threshold, max_output, offset, metric)
+    except TypeError as error:
+        options = {"max_output": max_output, "offset": offset, "metric": metric}
+        return record_or_raise(error, nms, boxes, scores, iou_threshold, **options)
+
+
+@public
+def batched_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    iou_threshold: float,
+    *,
+    max_output: int | None = None,
+    offset: int = 0,
+    metric: str = "iou",
+) -> Tensor:
+    """`nms` in which only boxes with equal `idxs`, [N] arbitrary ids, suppress each other.
+
+    The result, and `max_output`, run over all groups together.
+    """
+    try:
+        groups = check.tensor("batched_nms", "idxs", idxs)
+        return _suppress(
+            "batched_nms", boxes, scores, groups, iou_threshold, max_output, offset, metric
+        )
+    except TypeError as error:
+        options = {"max_output": max_output, "offset": offset, "metric": metric}
+        return record_or_raise(error, batched_nms, boxes, scores, idxs, iou_threshold, **options)
+
+
+def _suppress(
+    name: str,
+    boxes: Tensor,
+    scores: Tensor,
+    groups: Tensor | None,
+    iou_threshold: float,
+    max_output: int | None,
+    offset: int,
+    metric: str,
+) -> Tensor:
+    kept: Tensor = _op(
+        check.tensor(name, "boxes", boxes),
+        check.tensor(name, "scores", scores),
+        groups,
+        check.real(name, "iou_threshold", iou_threshold),
+        check.optional_integer(name, "max_output", max_output),
+        check.integer(name, "offset", offset),
+        check.choice(name, "metric", metric, METRICS),
+    )
+    return kept
+
+
+@fake_kernel("nms")
+def _fake_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int | None,
+    offset: int,
+    metric: int = 0,
+) -> Tensor:
+    check.same_device("nms" if idxs is None else "batched_nms", boxes, scores, idxs)
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+@onnx_form("nms")
+def _onnx_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    max_output: int | None,
+    offset: int,
+    metric: int = 0,
+) -> Tensor:
+    require_expressible("nms" if idxs is None else "batched_nms", metric, boxes=boxes)
+    count = scores.shape[0]
+    order = _ranking(scores)
+    # Ranks replace the scores, as ONNX does not say where NMS puts ties and NaN.
+    ranks = -torch.arange(count, dtype=torch.float32, device=scores.device)[None]
+    if idxs is not None:
+        # Each group is a class, in which the other groups' boxes take no part.
+        ranks = torch.where(_members(idxs)[:, order], ranks, -math.inf)
+    ranked = comparable(boxes.float()[order], offset)
+    limit = count if max_output is None else max_output
+    kept = nms_keep_mask(ranked[None], ranks[None], iou_threshold, limit)[0].any(0)
+    if max_output is not None:
+        kept = kept & (kept.long().cumsum(0) <= max_output)
+    return order[kept.nonzero()[:, 0]]
+
+
+def _ranking(scores: Tensor) -> Tensor:
+    """Descending score, then ascending index, with NaN after even -inf."""
+    count, unordered = scores.shape[0], scores.isnan()
+    _, order = top_k(widened(scores).masked_fill(unordered, -math.inf), count)
+    return order[top_k((~unordered).float()[order], count)[1]]
+
+
+def _members(ids: Tensor) -> Tensor:
+    """[G, N]: which boxes are in each group. All NaNs are one group."""
+    if not ids.is_floating_point():
+        ids = ids.long()
+        return torch.eq(ids, ids.unique()[:, None])
+    ids, unnamed = ids.double(), ids.isnan()
+    return torch.cat([ids == ids.masked_fill(unnamed, 0).unique()[:, None], unnamed[None]])
+
+
+@script_form(nms)
+def _script_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: int | float,
+    max_output: int | None = None,
+    offset: int = 0,
+    metric: str = "iou",
+) -> Tensor:
+    return torch.ops.detection_ops.nms(
+        boxes,
+        scores,
+        None,
+        to_float(iou_threshold),
+        max_output,
+        offset,
+        _script_metric("nms", metric),
+    )
+
+
+@script_form(batched_nms)
+def _script_batched_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    iou_threshold: int | float,
+    max_output: int | None = None,
+    offset: int = 0,
+    metric: str = "iou",
+) -> Tensor:
+    choice = _script_metric("batched_nms", metric)
+    return torch.ops.detection_ops.nms(
+        boxes, scores, idxs, to_float(iou_threshold), max_output, offset, choice
+    )
+
+
+def _script_metric(op: str, metric: str) -> int:
+    return to_choice(op, "metric", metric, ["iou", "ios", "diou"])
+
+
+@doctor_example("nms", [1, 2])
+def _example(device: str) -> Tensor:
+    return nms(*three_boxes(device), 0.5)
+
+
+@doctor_example("batched_nms", [1, 0, 2])
+def _batched_example(device: str) -> Tensor:
+    return batched_nms(*three_boxes(device), torch.tensor([0, 1, 0], device=device), 0.5)

@@ -1,0 +1,100 @@
+"""Bad input to the public functions gets an error that names the op and the argument."""
+
+import re
+
+import pytest
+import torch
+
+import detection_ops as ops
+from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
+from tests.roi.descriptor_roi_align import ROI_ALIGN
+from tests.support import faults
+from tests.support.faults import each_fault, refusal
+from tests.support.operators import (
+    OPS,
+)
+
+
+def message_for(error, name, argument, fault, device):
+    arguments = OPS[name].arguments(device, spoiling=argument)
+    return refusal(error, getattr(ops, name), arguments, argument, fault)
+
+
+def assert_names(message, name, argument):
+    assert re.match(rf"{name}: .*\b{argument}\b.* must .*, got .", message), message
+
+
+def for_each_tensor(label, spoil):
+    """A table in which `spoil` strikes each tensor that a function takes."""
+    return {name: op.tensor_faults(label, spoil) for name, op in OPS.items()}
+
+
+@each_fault({name: op.wrong_values() for name, op in OPS.items()})
+def test_wrong_values(device, name, argument, fault):
+    assert_names(message_for(ValueError, name, argument, fault, device), name, argument)
+
+
+@each_fault({name: op.wrong_types() for name, op in OPS.items()})
+def test_wrong_types(name, argument, fault):
+    assert_names(message_for(TypeError, name, argument, fault, "cpu"), name, argument)
+
+
+@pytest.mark.cuda
+@each_fault(for_each_tensor("moved", lambda x: x.cpu() if x.is_cuda else x.cuda()))
+@pytest.mark.parametrize("others_on", ["cpu", "cuda"])
+def test_mixed_devices(others_on, name, argument, fault):
+    message = message_for(ValueError, name, argument, fault, others_on)
+    assert message.startswith(name)
+    assert all(word in message for word in ("device", "cpu", "cuda"))
+
+
+@each_fault(for_each_tensor("meta", faults.to("meta")))
+def test_one_meta_tensor_among_real_ones(name, argument, fault):
+    # The dispatcher sends this to the fake kernel, whose result would be uninitialised memory.
+    message = message_for(ValueError, name, argument, fault, "cpu")
+    assert message.startswith(name)
+    assert "device" in message
+
+
+@each_fault(for_each_tensor("sparse", torch.Tensor.to_sparse))
+def test_sparse_tensors(name, argument, fault):
+    errors = (NotImplementedError, TypeError, ValueError)
+    assert "sparse" in message_for(errors, name, argument, fault, "cpu").lower()
+
+
+@pytest.mark.parametrize(
+    ("name", "argument", "fault", "expected", "got"),
+    [
+        ("roi_align", "input", faults.fewer_axes, "[N, C, H, W]", "[5, 21, 27]"),
+        ("roi_pool", "boxes", faults.fewer_columns, "[K, 5]", "[6, 4]"),
+        ("roi_pool", "output_size", 40_000, "32768", "40000"),
+        ("roi_align", "spatial_scale", -0.25, "positive", "-0.25"),
+        ("nms", "scores", faults.fewer_rows, "[30]", "[29]"),
+        ("nms", "iou_threshold", -1e-9, "zero or more", "-1e-09"),
+    ],
+)
+def test_messages_say_what_was_expected_and_what_came(name, argument, fault, expected, got):
+    before, after = message_for(ValueError, name, argument, fault, "cpu").split(", got ")
+    assert expected in before
+    assert after == got
+
+
+@pytest.mark.parametrize("function", [ops.roi_align, ops.roi_pool])
+def test_an_output_too_large_for_any_memory(device, function):
+    feature, rois = ROI_ALIGN.inputs(device, channels=1)
+    with pytest.raises(torch.OutOfMemoryError):
+        function(feature.expand(-1, 2**30, -1, -1), rois[:1].expand(2**30, 5), 32768)
+
+
+def test_box_results_too_large_for_any_memory(device):
+    boxes, scores = (x[:1, :1].expand(2**30, 1, -1) for x in MULTICLASS_NMS.inputs(device))
+    with pytest.raises(torch.OutOfMemoryError):
+        MULTICLASS_NMS.but(max_detections=2**30)(boxes, scores)
+    with pytest.raises(torch.OutOfMemoryError):
+        ops.box_iou(*[boxes.expand(-1, 2**30, -1)] * 2)
+
+
+def test_roi_pool_refuses_a_map_that_its_argmax_cannot_index(device):
+    feature, rois = ROI_ALIGN.inputs(device, shape=(1, 1))
+    with pytest.raises(ValueError, match=r"^roi_pool: input .*2\^31"):
+        ops.roi_pool(feature.expand(-1, -1, 2**16, 2**15), rois, 2)
