@@ -13,12 +13,6 @@ LIBRARY = library_name(sys.platform)
 RECORD = Path(EXTENSION).with_suffix(".json").name
 
 
-def expect_of_the_build(package, name, arguments):
-    """Stands for a `git pull` that adds an op or an argument, which leaves `_C` behind."""
-    with (package / "_loader.py").open("a") as loader:
-        loader.write(f"ARGUMENT_COUNTS[{name!r}] = {arguments}\n")
-
-
 def python(package, *arguments, **variables):
     """Runs Python in the folder that holds the package."""
     return subprocess.run(
@@ -27,4 +21,5 @@ def python(package, *arguments, **variables):
         env=os.environ | variables,
         capture_output=True,
         text=True,
+        timeout=240,
     )

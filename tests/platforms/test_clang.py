@@ -9,13 +9,13 @@ from tests.platforms.toolchains import tool
 
 # Each op against the reference on each SIMD path, and exceptions on their way to Python.
 SUBSET = [
-    "tests/test_simd.py",
-    "tests/test_roi_align.py",
-    "tests/test_roi_pool.py",
-    "tests/test_nms.py",
-    "tests/test_box_iou.py",
-    "tests/test_legacy.py",
-    "tests/test_bad_input_low_level.py",
+    "tests/contract/test_simd.py",
+    "tests/roi/test_roi_align.py",
+    "tests/roi/test_roi_pool.py",
+    "tests/boxes/test_nms.py",
+    "tests/boxes/test_box_iou.py",
+    "tests/legacy/test_core_functions.py",
+    "tests/contract/test_bad_input_low_level.py",
     "tests/building/test_import.py",  # this is CI's only build with no CUDA
 ]
 NOT_SOURCE = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "__pycache__")

@@ -78,6 +78,9 @@ BACKWARD = Schema(
     ),
     differentiable=("grad",),
 )
+ONE = one_map_schema(
+    "_roi_pool_one", forward_arguments, {"input": faults.WRONG_MAPS, "boxes": faults.WRONG_BOXES}
+)
 ONE_BACKWARD = one_map_schema(
     "_roi_pool_one_backward",
     backward_arguments,

@@ -218,6 +218,13 @@ def _backward_one_public_form(
     return _backward(grad, argmax, images, height, width, layout, [boxes], False, scale)
 
 
+def _forward_one_public_form(
+    input: Tensor, boxes: Tensor, height: int, width: int, scale: float
+) -> Any:
+    return _forward(input, height, width, False, [boxes], False, scale, True)
+
+
+fast_path_op("_roi_pool_one", _forward_one_public_form)  # for `_C.roi_pool_forward`
 _backward_one = fast_path_op("_roi_pool_one_backward", _backward_one_public_form)
 
 
