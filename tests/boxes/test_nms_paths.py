@@ -1,9 +1,9 @@
 """NMS on both sides of every size at which the kernels change method.
 
-CUDA settles 32 boxes at a time. After 6,144 it ranks them in tiles of 1,024 and sorts them by
-group, and after 32,768 it takes to a tree. The CPU changes its sort at 256, threads within a group
-after a thousand kept boxes, and takes to a tree if 1,536 are kept with 8,192 to go.
-test_nms_tree.py has more on trees.
+CUDA decides 32 boxes at a time. After 6,144 it ranks them in tiles of 1,024 and sorts them by
+group, and after 32,768 it builds a BVH. The CPU changes its sort at 256, threads within a group
+after a thousand kept boxes, and builds a BVH if 1,536 are kept with 8,192 to go.
+test_nms_bvh.py has more on those.
 """
 
 import math
@@ -25,6 +25,7 @@ from tests.support.inputs import (
     seeded,
 )
 from tests.support.operators import each_nms_op
+from tests.support.variants import expecting
 
 EDGES = [1, 2, 31, 32, 33, 255, 256, 257, 1023, 1024, 1025, 2049, 6143, 6144, 6145, 7169, 16417]
 each_size = pytest.mark.parametrize("count", [33, 1025, 6200, 32768])
@@ -33,7 +34,15 @@ each_size = pytest.mark.parametrize("count", [33, 1025, 6200, 32768])
 @each_nms_op
 @pytest.mark.parametrize("count", EDGES)
 def test_clustered_boxes(device, op, count):
-    op.check(op.tensors(device, *clustered_boxes(count, per_object=12 + count // 100)))
+    variants = {
+        "cpu.nms.radix_sort": count >= 256,
+        "cuda.nms.rank_sort": True,
+        "cuda.nms.tiled_rank_sort": count > 6144,
+        "cuda.nms.group_sort": count >= 6144 and op is BATCHED_NMS,
+        "cuda.nms.bvh": False,
+    }
+    with expecting(device, variants):
+        op.check(op.tensors(device, *clustered_boxes(count, per_object=12 + count // 100)))
 
 
 @each_nms_op
@@ -109,7 +118,7 @@ def test_max_output_on_either_side_of_a_block(device, op, count):
 
 
 def test_max_output_stops_early(device):
-    # Concentric, of one area and none alike, so that no tree can spare the 5e11 comparisons.
+    # Concentric, of one area and none alike, so that no BVH can spare the 5e11 comparisons.
     width = 1 + torch.randperm(10**6, generator=seeded(0)).double() / 10**6
     boxes = torch.stack([-width, -1 / width, width, 1 / width], 1).to(device)
     scores = torch.ones(10**6, device=device)

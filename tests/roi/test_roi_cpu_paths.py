@@ -12,6 +12,7 @@ from tests.support.descriptors import registered
 from tests.support.inputs import NHWC, each_dtype, each_layout, floats, noise, random_groups, seeded
 from tests.support.modes import deterministic, flushing_denormals, simd_path, threads
 from tests.support.operators import each_align_op, each_roi_op
+from tests.support.variants import expecting, forcing
 
 
 def scattered_rois(count, shape, tallest):
@@ -31,26 +32,33 @@ def one_at_a_time(op, maps, rois):
 @each_dtype(dtypes=[torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("tallest", [6, 30, 400])
 @pytest.mark.parametrize("shape", [(331, 70), (21, 2100)], ids=str)
-def test_maps_that_are_swept_from_the_top_down(op, shape, tallest, dtype, layout):
+def test_rois_sorted_by_row(op, shape, tallest, dtype, layout):
     # From 2 MiB in a block of 32 channels, its copy holds only as many rows as the tallest ROI.
     *maps, _ = op.inputs("cpu", dtype, layout, images=1, channels=72, shape=shape)
     rois = scattered_rois(120, shape, tallest) / op.scales[0]
     rois[5, 0] = -1
     rois[6, 2] = math.nan
+    in_place = layout == NHWC and dtype == torch.float32
+    variants = {"cpu.roi.row_sort": True}
+    if in_place or tallest == 6:
+        variants["cpu.roi.ring_buffer"] = not in_place
     with threads(2), deterministic():
-        assert_same_bits(op(*maps, rois), one_at_a_time(op, maps, rois))
+        with forcing({"cpu.roi.forward_staging": True}), expecting("cpu", variants):
+            together = op(*maps, rois)
+        assert_same_bits(together, one_at_a_time(op, maps, rois))
 
 
 @each_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float32])
-def test_a_swept_map_whose_rows_do_not_abut(op, dtype):
+def test_a_ring_buffer_of_rows_that_are_not_contiguous(op, dtype):
     *maps, _ = op.inputs("cpu", dtype, images=1, channels=64, shape=(300, 90))
     maps = [feature[..., 3:-4] for feature in maps]
-    with threads(2):
+    staged = forcing({"cpu.roi.forward_staging": True})
+    with threads(2), staged, expecting("cpu", {"cpu.roi.ring_buffer": True}):
         op.check([*maps, scattered_rois(60, (300, 83), 20) / op.scales[0]])
 
 
-def test_sweeping_costs_nothing_for_rows_that_no_roi_reads():
+def test_the_row_sort_costs_nothing_for_rows_that_no_roi_reads():
     op = ROI_ALIGN.but(size=(2, 2), scales=(1.0,))
     pixel = noise(1, 8, 1, 1)
     rois = floats([[0, 1, 2**29, 9, 2**29 + 128], [0, 1, 1, 9, 9]])
@@ -67,18 +75,22 @@ def test_taps_that_blocks_of_channels_share(op, sampling_ratio):
     rois[70, 0] = -1
     rois[71, 3] = math.inf
     grad = op.upstream(tensors)
-    few = op.results([*(feature[:, -9:] for feature in maps), rois], grad[:, -9:])
-    assert_same_bits([result[:, -9:] for result in op.results(tensors, grad)], few)
+    with expecting("cpu", {"cpu.roi_align.shared_taps": False}):
+        few = op.results([*(feature[:, -9:] for feature in maps), rois], grad[:, -9:])
+    with expecting("cpu", {"cpu.roi_align.shared_taps": True}):
+        many = op.results(tensors, grad)
+    assert_same_bits([result[:, -9:] for result in many], few)
 
 
 @each_align_op
 @pytest.mark.parametrize("channels", [8, 32, 100, 1100])
-def test_lines_that_are_blended_together(op, channels):
+def test_line_buffers(op, channels):
     # From all rows of bins at once down to one, and then too long a line to keep.
     op = op.but(size=(9, 5), sampling_ratio=-1)
     *maps, _ = op.inputs("cpu", layout=NHWC, images=1, channels=channels, shape=(12, 80))
     rois = floats([[0, 0.3, 0.6, width, 11] for width in (1, 4, 13, 30, 79)])
-    op.check([*maps, rois / op.scales[0]])
+    with expecting("cpu", {"cpu.roi_align.separable_nhwc": True}):
+        op.check([*maps, rois / op.scales[0]])
 
 
 @each_roi_op
@@ -90,7 +102,9 @@ def test_channels_last_gradients_taken_whole_or_by_blocks(op, dtype):
     expected = op.check(tensors, grad)
     maps = [feature.contiguous(memory_format=NHWC) for feature in maps]
     for count in (1, 2, 16):
-        with threads(count), deterministic():
+        variants = {} if count == 2 else {"cpu.roi.all_channels": count == 1}
+        forced = forcing(variants if count == 16 else {})  # a level with few ROIs is taken whole
+        with threads(count), deterministic(), forced, expecting("cpu", variants):
             results = op.results([*maps, rois], grad.contiguous(memory_format=NHWC))
         assert_same_bits(results, expected)
 
@@ -125,8 +139,11 @@ def test_roi_pool_adds_masked_vectors_or_scalars(strays, tallest, channels, dtyp
     expected = scattered_in_order(grad, argmax, shape)
     backward = registered("roi_pool_backward")
     for path in _C._simd_paths():
-        for count in (1, 2, 16):
-            with simd_path(path), threads(count):
+        masks = path == "avx512" or (path == "avx2" and dtype == torch.float32)
+        for count, on in ((1, True), (2, False), (16, True)):
+            choices = {"cpu.roi.backward_staging": True, "cpu.roi_pool.masked_scatter": on}
+            ran = expecting("cpu", {"cpu.roi_pool.masked_scatter": on and masks})
+            with simd_path(path), threads(count), forcing(choices), ran:
                 gradient = backward(grad, argmax, 1, *shape, channels_last, *boxes)
             assert_same_bits(gradient, expected)
 
@@ -150,8 +167,8 @@ def test_roi_pool_keeps_a_negative_zero_at_pixels_that_lose(path, layout):
 @each_roi_op
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize("shape", [(5, 7), (61, 67), (211, 223)], ids=str)
-def test_bare_maps_are_cleared_around_a_crowded_one(op, shape, count):
-    # Neighbouring bare maps are cleared as one stretch, in pieces of 256 KiB to 2 MiB.
+def test_empty_maps_are_cleared_around_a_crowded_one(op, shape, count):
+    # Neighbouring empty maps are cleared as one region, in pieces of 256 KiB to 2 MiB.
     tensors = op.inputs("cpu", images=6, channels=9, shape=shape, count=40)
     tensors[-1][:, 0] = 2
     with threads(count), deterministic():

@@ -16,6 +16,7 @@ from tests.support.inputs import (
     split_by_image,
 )
 from tests.support.operators import each_align_op, each_roi_op
+from tests.support.variants import expecting, forcing
 
 
 def check_both_layouts(op, tensors):
@@ -68,7 +69,9 @@ def test_staged_maps(device, op, channels, dtype):
     tensors = op.inputs(device, dtype, channels=channels, count=12)
     repeats = 2 ** (23 if device == "cuda" else 18) // (12 * channels * 64) + 1
     few = op.check(tensors)[0]
-    many = op(*tensors[:-1], tensors[-1].repeat(repeats, 1))
+    variants = {"cuda.roi.transpose_features": True, "cpu.roi.forward_staging": dtype.itemsize > 2}
+    with expecting(device, variants):
+        many = op(*tensors[:-1], tensors[-1].repeat(repeats, 1))
     assert_same_bits(many, few.repeat(repeats, 1, 1, 1))
 
 
@@ -91,14 +94,16 @@ def test_transposed_maps_for_each_size_of_output_tile(op, size):
     tensors = op.inputs("cuda", channels=44, count=8)
     few = op.check(tensors)[0]
     repeats = 2**23 // few.numel() + 1
-    many = op(*tensors[:-1], tensors[-1].repeat(repeats, 1))
+    variants = {"cuda.roi.transpose_features": True}
+    with forcing(variants), expecting("cuda", variants):
+        many = op(*tensors[:-1], tensors[-1].repeat(repeats, 1))
     assert_same_bits(many, few.repeat(repeats, 1, 1, 1))
 
 
 @each_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float32])
 @pytest.mark.parametrize(("size", "count"), [((2, 3), 520), ((7, 7), 48), ((20, 17), 48)], ids=str)
-def test_many_tiles_of_which_some_are_crowded_and_some_bare(device, op, size, count, dtype):
+def test_many_tiles_of_which_some_are_crowded_and_some_empty(device, op, size, count, dtype):
     # With 512 blocks, CUDA's backward pass takes four channels in a lane. With over 256 ROIs, it
     # orders its tiles.
     op = op.but(size=size)
@@ -107,7 +112,12 @@ def test_many_tiles_of_which_some_are_crowded_and_some_bare(device, op, size, co
     tensors = [*maps, rois]
     grad = op.upstream(tensors).contiguous(memory_format=NHWC)
     grad[0, :2, 0, 0] = floats([math.inf, math.nan])
-    whole = op.results([*(x.contiguous(memory_format=NHWC) for x in maps), rois], grad)
+    variants = {
+        "cuda.roi_align.backward_vectors": not op.selects,
+        "cuda.roi.work_list": count > 256,
+    }
+    with expecting(device, variants):
+        whole = op.results([*(x.contiguous(memory_format=NHWC) for x in maps), rois], grad)
     assert_same_bits(op.results(tensors, grad), whole)
     for part in (slice(0, 4), slice(127, 132)):
         results = op.results([*(feature[:, part] for feature in maps), rois], grad[:, part])
@@ -129,13 +139,14 @@ def test_bins_of_every_count_of_taps(device, op, sampling_ratio):
 
 @each_roi_op
 @each_dtype(dtypes=[torch.bfloat16, torch.float32])
-def test_outputs_that_dwarf_their_maps(device, op, dtype):
+def test_output_bound_calls(device, op, dtype):
     # From 16 MiB of output for one map, the CPU stages all its channels at once.
     op = op.but(size=(16, 16))
     *maps, rois = op.inputs(device, dtype, channels=77, count=6)
     few = op.check([*maps, rois])[0]
     repeats = 2**24 // few[0].nbytes + 1
-    many = op(*maps, rois.repeat(repeats, 1))
+    with expecting(device, {"cpu.roi.staged_map": True}):
+        many = op(*maps, rois.repeat(repeats, 1))
     assert_same_bits(many, few.repeat(repeats, 1, 1, 1))
 
 
@@ -150,8 +161,11 @@ def test_gradients_of_maps_with_few_rois(device, op, channels, dtype):
     *maps, rois = tensors
     grad = op.upstream(tensors)
     padded = torch.cat([grad, torch.zeros_like(grad).repeat(900, 1, 1, 1)])
-    staged = op.results([*maps, rois.repeat(901, 1)], padded)
-    assert_same_bits(staged[1:], op.results(tensors, grad)[1:])
+    with expecting(device, {"cpu.roi.backward_staging": True}):
+        staged = op.results([*maps, rois.repeat(901, 1)], padded)
+    in_place = {"cpu.roi.backward_staging": False}
+    with forcing(in_place), expecting(device, in_place | {"cuda.roi.inline_decode": True}):
+        assert_same_bits(staged[1:], op.results(tensors, grad)[1:])
 
 
 @each_roi_op
@@ -189,7 +203,8 @@ def test_few_rois_on_a_map_too_large_for_shared_memory(device, op):
     op = (
         op.but(size=(30, 30)) if op.name == "roi_pool" else op.but(size=(30, 30), sampling_ratio=-1)
     )
-    op.check(op.inputs(device, images=1, channels=9, shape=(12, 6200), count=2))
+    with expecting(device, {"cuda.roi.nchw_spill": True}):
+        op.check(op.inputs(device, images=1, channels=9, shape=(12, 6200), count=2))
 
 
 @each_roi_op
@@ -225,12 +240,13 @@ def test_many_rois_on_one_pixel(device, op, dtype):
 @each_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float32, torch.float64])
 @pytest.mark.parametrize(("channels", "count"), [(3, 2200), (40, 300), (40, 1100)])
-def test_crowds_that_teams_of_blocks_share(device, op, channels, count, dtype):
+def test_crowds_that_are_split_among_blocks(device, op, channels, count, dtype):
     # On CUDA. The largest crowds want more blocks than there is memory for.
     op = op.but(size=(4, 3))
     *maps, rois = op.inputs(device, dtype, channels=channels, shape=(40, 48), count=count)
     rois[8:, 1:] = rois[8:, 1:] / 8 + 10
-    check_both_layouts(op, [*maps, rois])
+    with expecting(device, {"cuda.roi.splits": True}):
+        check_both_layouts(op, [*maps, rois])
 
 
 @pytest.mark.cuda
@@ -241,7 +257,8 @@ def test_a_crowd_has_the_same_gradient_with_vectors_of_channels(op, dtype):
     *maps, rois = op.inputs("cuda", dtype, NHWC, channels=132, shape=(85, 100), count=900)
     rois[8:, 1:] = rois[8:, 1:] / 16 + 40
     grad = op.upstream([*maps, rois]).contiguous(memory_format=NHWC)
-    whole = op.results([*maps, rois], grad)
+    with expecting("cuda", {"cuda.roi_align.backward_vectors": not op.selects}):
+        whole = op.results([*maps, rois], grad)
     last = op.check([*(feature[:, -9:] for feature in maps), rois], grad[:, -9:])
     assert_same_bits(last, [result[:, -9:] for result in whole])
 
@@ -273,14 +290,15 @@ def test_thousands_of_small_outputs(device, op, size, channels, dtype):
     rois[1, 0], few[1] = -1, 0
     rois[2, 1], few[2] = math.nan, math.nan
     for layout in (NCHW, NHWC):
-        many = op(*(x.contiguous(memory_format=layout) for x in maps), rois.repeat(159, 1))
+        with expecting(device, {"cuda.roi.small_output": True}):
+            many = op(*(x.contiguous(memory_format=layout) for x in maps), rois.repeat(159, 1))
         assert_same_bits(many, few.repeat(159, 1, 1, 1))
 
 
 @each_roi_op
 @pytest.mark.parametrize("images", [1, 32, 33, 70])
 def test_long_lists_of_boxes(device, op, images):
-    # One CUDA launch takes 32 tensors of boxes. With over 256 ROIs, the launches pool their loads.
+    # One CUDA launch takes 32 tensors of boxes. With over 256 ROIs, the launches merge their costs.
     *maps, rois = op.inputs(device, images=images, channels=2, count=8 * images)
     boxes, rois = split_by_image(rois, images)
     assert_same_bits(op.results([*maps, boxes]), op.check([*maps, rois]))

@@ -1,6 +1,7 @@
-"""NMS through a tree of boxes, which must prune nothing that could matter, whatever the scene.
+"""NMS through a BVH, which must prune nothing that could matter, whatever the scene.
 
-A node has 32 children on CUDA and 16 on the CPU. The same scenes test the pruning in CUDA's pairs.
+A node has 32 children on CUDA and 16 on the CPU. The same scenes test the pruning in CUDA's pairwise
+kernel.
 """
 
 import math
@@ -21,6 +22,7 @@ from tests.support.inputs import (
     random_groups,
     seeded,
 )
+from tests.support.variants import expecting
 
 each_path = pytest.mark.parametrize(
     ("device", "count"),
@@ -29,9 +31,9 @@ each_path = pytest.mark.parametrize(
         pytest.param("cuda", 8000, marks=pytest.mark.cuda),
         pytest.param("cuda", 32_000, marks=pytest.mark.cuda),
     ],
-    ids=["cpu", "cuda-pairs", "cuda-tree"],
+    ids=["cpu", "cuda-pairwise", "cuda-bvh"],
 )
-# Boxes apart from all others, ranked first, that send the CPU to its tree.
+# Boxes apart from all others, ranked first, that send the CPU to its BVH.
 LEADERS = 1536
 
 
@@ -39,6 +41,10 @@ def behind_leaders(device, boxes, scores):
     leaders = (disjoint_boxes(LEADERS) - 10**6).to(boxes.dtype)
     tensors = torch.cat([boxes, leaders]), torch.cat([scores, torch.full([LEADERS], 9.0)])
     return [tensor.to(device) for tensor in tensors]
+
+
+def through_bvh(device, count):
+    return expecting(device, {"cpu.nms.bvh": True, "cuda.nms.bvh": count + LEADERS > 32_768})
 
 
 def crowds(count):
@@ -87,7 +93,8 @@ def scene(name, count):
 )
 def test_scenes(device, count, name, metric):
     op = NMS.but(metric=metric, offset=int(name == "whole-numbers"))
-    op.check(behind_leaders(device, *scene(name, count)))
+    with through_bvh(device, count):
+        op.check(behind_leaders(device, *scene(name, count)))
 
 
 @each_path
@@ -95,15 +102,22 @@ def test_scenes(device, count, name, metric):
 @pytest.mark.parametrize("threshold", [0, 0.75])
 def test_thresholds_and_types(device, count, threshold, dtype):
     boxes, scores = crowds(count)
-    NMS.but(iou_threshold=threshold).check(behind_leaders(device, boxes.to(dtype), scores))
+    with through_bvh(device, count):
+        NMS.but(iou_threshold=threshold).check(behind_leaders(device, boxes.to(dtype), scores))
 
 
 @pytest.mark.parametrize("total", [LEADERS + 8191, LEADERS + 8192, 32_768, 32_769, 65_536, 65_537])
 def test_either_side_of_a_new_path_or_level(device, total):
-    NMS.but(iou_threshold=0.3).check(behind_leaders(device, *crowds(total - LEADERS)))
+    variants = {
+        "cpu.nms.bvh": total >= LEADERS + 8192,
+        "cuda.nms.bvh": total > 32_768,
+        "cuda.nms.rank_sort": total <= 65_536,
+    }
+    with expecting(device, variants):
+        NMS.but(iou_threshold=0.3).check(behind_leaders(device, *crowds(total - LEADERS)))
 
 
-def test_several_groups_with_a_tree_each(device):
+def test_several_groups_with_a_bvh_each(device):
     boxes, scores = behind_leaders(device, *crowds(9500))
     groups = torch.arange(3, device=device).repeat_interleave(len(boxes))
     jitter = groups[:, None] * floats([0, 0, 3, 0], device)
@@ -111,7 +125,7 @@ def test_several_groups_with_a_tree_each(device):
 
 
 def test_groups_that_share_a_hash(device):
-    # CUDA's tree tells only 8,192 groups apart.
+    # CUDA's BVH tells only 8,192 groups apart.
     count = 60_000
     groups = torch.randint(2**62, (count,), generator=seeded(0)).repeat(2).to(device)
     boxes = floats([0, 0, 9, 9], device).expand(2 * count, 4)
@@ -120,7 +134,7 @@ def test_groups_that_share_a_hash(device):
 
 
 @pytest.mark.parametrize("direction", [1, -1])
-def test_a_chain_along_or_against_the_order_of_the_tree(device, direction):
+def test_a_chain_along_or_against_morton_order(device, direction):
     boxes = chained_boxes(100_001).to(device)
     result = ops.nms(boxes, direction * falling_scores(100_001, device).double(), 0.5)
     assert result.tolist() == list(range(0, 100_001, 2))[::direction]
@@ -129,7 +143,7 @@ def test_a_chain_along_or_against_the_order_of_the_tree(device, direction):
 @pytest.mark.parametrize("limit", [None, 77])
 @pytest.mark.parametrize("reach", [2, 31, 32, 200])
 def test_a_chain_in_which_each_box_would_drop_the_next_few(device, reach, limit):
-    # On CUDA, boxes hang on others of their run, and on more unsettled ones than a warp has lanes.
+    # On CUDA, boxes depend on others of their chunk, and on more undecided ones than a warp has lanes.
     left = torch.arange(40_001.0, device=device)[:, None] * floats([1, 0, 1, 0], device)
     boxes = left + floats([0, 0, reach + 1, 1], device)
     result = ops.nms(boxes, falling_scores(40_001, device), 0, max_output=limit)
@@ -139,7 +153,7 @@ def test_a_chain_in_which_each_box_would_drop_the_next_few(device, reach, limit)
 @pytest.mark.parametrize(
     ("scale", "origin", "offset"), [(1, 2**40, 0), (1e-7, 139.7, 0), (0, 0, 1)], ids=str
 )
-def test_the_tree_prunes_wherever_a_scene_lies_and_however_small(device, scale, origin, offset):
+def test_the_bvh_prunes_wherever_a_scene_lies_and_however_small(device, scale, origin, offset):
     # Without pruning, these would take 1e11 comparisons. The last is of single pixels.
     boxes = disjoint_boxes(500_000)[torch.randperm(500_000, generator=seeded(0))].double()
     boxes = boxes * scale + origin if scale else boxes[:, [0, 1, 0, 1]]
