@@ -17,6 +17,7 @@ try:
     from detection_ops._ops.boxes.nms import batched_nms, nms
     from detection_ops._ops.boxes.soft_nms import soft_nms
     from detection_ops._ops.decode import candidates as _candidates  # noqa: F401 (declares its ops)
+    from detection_ops._ops.losses.focal_loss import focal_loss
     from detection_ops._ops.masks.paste_masks import paste_masks
     from detection_ops._ops.roi.multilevel import MultiScaleRoIAlign, multilevel_roi_align
     from detection_ops._ops.roi.roi_align import RoIAlign, roi_align
@@ -40,6 +41,7 @@ __all__ = [
     "accelerate",
     "batched_nms",
     "box_iou",
+    "focal_loss",
     "layers",
     "multiclass_nms",
     "multilevel_roi_align",
