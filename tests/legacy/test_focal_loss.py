@@ -33,7 +33,7 @@ def results(logits, targets, upstream, gamma=2.0, alpha=0.25):
 
 
 @each_dtype()
-@pytest.mark.parametrize(("gamma", "alpha"), [(2.0, 0.25), (0.0, 0.5), (0.5, 0.875)])
+@pytest.mark.parametrize(("gamma", "alpha"), [(2.0, 0.25), (0.0, 0.5), (0.5, 0.875), (-0.5, -1)])
 def test_loss_and_gradient(device, dtype, gamma, alpha):
     logits, upstream = (noise(6, 4, dtype=dtype, device=device, seed=seed) for seed in (0, 1))
     logits, targets = transposed(2 * logits).requires_grad_(), [0, 1, 4, -1, 2, 5]
