@@ -9,13 +9,16 @@ from build_support.find.compilers import find_compilers
 from build_support.find.pytorch import read_torch
 from build_support.find.shell import Shell
 from build_support.find.toolkits import find_toolkits
+from build_support.flags import compile_flags
 from build_support.host import BuildError
+from build_support.linking import library_command
 from build_support.report import describe
+from build_support.sources import Unit
 from tests.building.hosts import LINUX, MACOS, WINDOWS, plan_for
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="runs shell scripts")
 
-CU = Path("csrc/cuda/nms.cu")
+CU = Unit(Path("csrc/cuda/boxes/nms.cu"))
 HEADERS = ("torch/csrc/stable/library.h", "pybind11/pybind11.h")
 VISUAL_STUDIOS = "Program Files/Microsoft Visual Studio"
 
@@ -99,7 +102,7 @@ def compilers(root, host=LINUX, **variables):
 def test_nvcc_is_found_and_called_by_its_full_path(root, host, home, variables, origin):
     nvcc = toolkit(root / home, windows=host is WINDOWS)
     plan = plan_for(host, toolkits=toolkits(root, host, **variables))
-    assert plan.compile_flags(CU)[0] == str(nvcc)
+    assert compile_flags(plan, CU)[0] == str(nvcc)
     assert plan.cuda.toolkit.origin == origin
     assert plan.cuda.architectures.native == (75, 90)
 
@@ -126,7 +129,7 @@ def test_the_library_folder_is_the_one_that_holds_the_runtime(root, host, machin
     write(home / "targets/armv7-linux/lib/libcudart_static.a")
     plan = plan_for(host, toolkits=toolkits(root, host, machine, CUDA_HOME="cuda"))
     option = "/LIBPATH:" if host is WINDOWS else "-L"
-    assert f"{option}{home / lib}" in plan.link_command([Path("a.o")], Path("_C"))
+    assert f"{option}{home / lib}" in library_command(plan, [Path("a.o")], Path("a"), Path("work"))
 
 
 def test_a_wrapper_or_link_on_path_leads_to_its_own_toolkit(root):

@@ -290,7 +290,8 @@ def test_thousands_of_small_outputs(device, op, size, channels, dtype):
     rois[1, 0], few[1] = -1, 0
     rois[2, 1], few[2] = math.nan, math.nan
     for layout in (NCHW, NHWC):
-        with expecting(device, {"cuda.roi.small_output": True}):
+        # ROIAlign's table for 255 columns is too large for several to share a block.
+        with expecting(device, {"cuda.roi.small_output": op.selects or size != (1, 255)}):
             many = op(*(x.contiguous(memory_format=layout) for x in maps), rois.repeat(159, 1))
         assert_same_bits(many, few.repeat(159, 1, 1, 1))
 
