@@ -13,6 +13,7 @@ try:
     from detection_ops import layers
     from detection_ops._accelerate import accelerate, restore
     from detection_ops._ops.boxes.box_iou import box_iou
+    from detection_ops._ops.boxes.merge_boxes import Merged, merge_boxes
     from detection_ops._ops.boxes.multiclass_nms import Detections, multiclass_nms
     from detection_ops._ops.boxes.nms import batched_nms, nms
     from detection_ops._ops.boxes.soft_nms import soft_nms
@@ -35,6 +36,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Detections",
+    "Merged",
     "MultiScaleRoIAlign",
     "RoIAlign",
     "RoIPool",
@@ -43,6 +45,7 @@ __all__ = [
     "box_iou",
     "focal_loss",
     "layers",
+    "merge_boxes",
     "multiclass_nms",
     "multilevel_roi_align",
     "nms",

@@ -86,11 +86,14 @@ Tensor allocate_4d(const Tensor& like, ScalarType type, const Shape4d& shape, bo
   return allocate(like, type, {n, c, h, w}, {max(c, 1) * map, map, row, 1});
 }
 
-Tensor prefix_of(const Tensor& vector, int64_t size) {
-  const int64_t stride = 1;
+Tensor prefix_of(const Tensor& tensor, int64_t rows) {
+  const int64_t axes = tensor.dim();
+  const int64_t columns = axes > 1 ? tensor.size(1) : 1;
+  const int64_t sizes[] = {rows, columns};
+  const int64_t strides[] = {columns, 1};
   AtenTensorHandle handle = nullptr;
   TORCH_ERROR_CODE_CHECK(
-      aoti_torch__reinterpret_tensor(vector.get(), 1, &size, &stride, 0, &handle));
+      aoti_torch__reinterpret_tensor(tensor.get(), axes, sizes, strides, 0, &handle));
   return Tensor(handle);
 }
 

@@ -19,8 +19,8 @@ std::optional<DType> dtype_of(const Tensor& tensor);
 Tensor allocate_dense(const Tensor& like, ScalarType type, std::initializer_list<int64_t> shape);
 Tensor allocate_4d(const Tensor& like, ScalarType type, const Shape4d& shape, bool channels_last);
 
-// The first `size` elements of a vector, as a view.
-Tensor prefix_of(const Tensor& vector, int64_t size);
+// The first `rows` of a dense vector or matrix, as a view.
+Tensor prefix_of(const Tensor& tensor, int64_t rows);
 
 // These expect a tensor that has passed its checks.
 View2d view_2d(const Tensor& tensor);

@@ -64,7 +64,26 @@ OPS_CASE(nms_of_many, trial) {
   solve_nms(trial, draw_nms(trial, dtype, 4500, trial.each({0, 7})));
 }
 
-// Enough kept, and enough left, for a tree.
+OPS_CASE(merge_boxes, trial) {
+  const DType dtype =
+      trial.each({DType::kFloat16, DType::kFloat32, DType::kFloat64, DType::kInt32});
+  const int count = trial.each({1, 130, 1500});
+  MergeBoxes problem{draw_nms(trial, dtype, count, trial.each({0, 3})), trial.each({false, true}),
+                     nullptr, nullptr, nullptr};
+  const DType box_type = is_floating(dtype) ? dtype : DType::kFloat64;
+  problem.rule.offset = 0;
+  problem.max_output = count;
+  problem.kept = static_cast<int64_t*>(trial.output(DType::kInt64, count));
+  problem.owners = static_cast<int64_t*>(trial.output(DType::kInt64, count));
+  problem.merged_boxes = trial.output(box_type, int64_t{4} * count);
+  problem.merged_scores = trial.output(problem.scores.dtype, count);
+  const int clusters = cpu::solve(problem);
+  trial.record(DType::kInt64, problem.owners, count);
+  trial.record(box_type, problem.merged_boxes, int64_t{4} * clusters);
+  trial.record(problem.scores.dtype, problem.merged_scores, clusters);
+}
+
+// Enough kept, and enough left, for a BVH.
 OPS_CASE(nms_bvh, trial) {
   constexpr int kCount = 12000;
   Nms problem = draw_nms(trial, trial.each({DType::kFloat32, DType::kFloat64}), kCount, 0);

@@ -1,11 +1,13 @@
 // Pasting masks.
+#include <utility>
+
 #include "cpu/masks/solve.h"
 #include "trial.h"
 
 namespace detection_ops::native {
 namespace {
 
-OPS_CASE(paste_masks, trial) {
+PasteMasks draw_problem(Trial& trial) {
   constexpr int kCount = 9;
   PasteMasks problem{};
   problem.dtype = trial.each(kFloatingTypes);
@@ -31,8 +33,36 @@ OPS_CASE(paste_masks, trial) {
 
   const DType pixel_type = problem.thresholded ? DType::kUInt8 : problem.dtype;
   problem.images = trial.output_4d(pixel_type, image, Layout::kContiguous);
+  return problem;
+}
+
+void solve_forward(Trial& trial, const PasteMasks& problem) {
   cpu::solve(problem);
-  trial.record(pixel_type, problem.images);
+  trial.record(problem.thresholded ? DType::kUInt8 : problem.dtype, problem.images);
+}
+
+OPS_CASE(paste_masks, trial) {
+  solve_forward(trial, draw_problem(trial));
+}
+
+OPS_CASE(paste_masks_aligned, trial) {
+  PasteMasks problem = draw_problem(trial);
+  problem.aligned = true;
+  solve_forward(trial, problem);
+}
+
+OPS_CASE(paste_masks_backward, trial) {
+  PasteMasksBackward problem{draw_problem(trial)};
+  problem.aligned = std::exchange(problem.thresholded, false);
+  const auto shape_of = [](const View4d& view) {
+    return Shape{view.count, 1, view.height, view.width};
+  };
+  const Layout layout = trial.any({Layout::kContiguous, Layout::kGapped, Layout::kExpanded});
+  problem.images = trial.input_4d(problem.dtype, shape_of(problem.images), layout,
+                                  [&] { return trial.between(-1, 1); });
+  problem.masks = trial.output_4d(problem.dtype, shape_of(problem.masks), Layout::kContiguous);
+  cpu::solve(problem);
+  trial.record(problem.dtype, problem.masks);
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 // Pasting masks into their boxes: where a mask lands, and which of its texels each pixel reads.
 //
-// A mask is padded with one texel of zeros, and its box grows to match. The box's corners are
-// truncated to pixels, both inclusive, and the padded mask is resized to them bilinearly.
+// A mask is padded with one texel of zeros, and sampled bilinearly, by one of two rules:
+//   torchvision's  The box grows to match the padding. Its corners are truncated to pixels, both
+//                  inclusive, and the padded mask is resized to them.
+//   aligned        detectron2's. Each pixel's centre is mapped into the box as it is given.
 #pragma once
 
 #include <cmath>
@@ -17,22 +19,44 @@ struct Lerp {
   V weight;  // of the second
 
   OPS_INLINE V of(V low, V high) const { return (1 - weight) * low + weight * high; }
+
+  // The transpose, for either of the two. A weight of zero stops even an infinite gradient.
+  OPS_INLINE V gradient(int texel, V grad) const {
+    const V share = texel == first ? 1 - weight : weight;
+    return share != 0 ? share * grad : 0;
+  }
 };
 
 // The resize along one axis.
 template <typename V>
 struct ResizeAxis {
   Span pixels;   // within the image
-  V origin;      // the box's first pixel, which may be outside it
+  V origin;      // where the box starts, which may be outside it
   V step;        // texels per pixel
+  V shift;       // from the box's start to texels of the padded mask, whose centres are whole
   V last_texel;  // counting the padding
 
   // For a pixel in `pixels`.
   OPS_INLINE Lerp<V> at(int pixel) const {
-    const V centre = step * (static_cast<V>(pixel) - origin + V{0.5}) - V{0.5};
+    const V centre = step * (static_cast<V>(pixel) - origin + V{0.5}) + shift;
     const V texel = clamp(centre, 0, last_texel);
     const int before = static_cast<int>(texel);
     return {before - 1, texel - static_cast<V>(before)};
+  }
+
+  // The pixels that interpolate `texel`, by binary search, as at() is monotonic.
+  OPS_INLINE Span pixels_reading(int texel) const {
+    return {first_pixel_from(texel - 1), first_pixel_from(texel + 1)};
+  }
+
+ private:
+  OPS_INLINE int first_pixel_from(int texel) const {
+    Span range = pixels;
+    while (!range.empty()) {
+      const int middle = range.begin + range.size() / 2;
+      range = at(middle).first < texel ? Span{middle + 1, range.end} : Span{range.begin, middle};
+    }
+    return range.begin;
   }
 };
 
@@ -79,7 +103,8 @@ struct PasteMasks {
   DType dtype;   // of the masks
   View4d masks;  // [N, 1, h, w]
   View2d boxes;
-  double box_scale;  // of a box's sides
+  bool aligned;
+  double box_scale;  // of a box's sides, unless aligned
   bool thresholded;
   double threshold;
   View4d images;  // dense [N, 1, H, W]: booleans if thresholded, and otherwise like the masks
@@ -106,8 +131,24 @@ struct PasteMasks {
  private:
   template <typename V>
   OPS_INLINE ResizeAxis<V> resize_axis(int index, int axis, int texels, int pixels) const {
+    if (aligned) return aligned_axis<V>(index, axis, texels, pixels);
     return needs_float64(boxes.dtype) ? resize_axis_in<double, V>(index, axis, texels, pixels)
                                       : resize_axis_in<float, V>(index, axis, texels, pixels);
+  }
+
+  template <typename V>
+  OPS_INLINE ResizeAxis<V> aligned_axis(int index, int axis, int texels, int pixels) const {
+    const auto low = boxes.at<double>(index, axis);
+    const auto high = boxes.at<double>(index, axis + 2);
+    const auto origin = static_cast<V>(low);
+    const auto step = static_cast<V>(texels / (high - low));
+    if (!(step > 0 && is_finite(step) && is_finite(origin))) return {};
+    // The mask fades to zero half a texel outside the box.
+    const double margin = (high - low) / texels / 2;
+    const auto begin = static_cast<int>(clamp(std::floor(low - margin + 0.5), 0, pixels));
+    const auto end = static_cast<int>(clamp(std::ceil(high + margin - 0.5), 0, pixels));
+    if (end <= begin) return {};
+    return {{begin, end}, origin, step, V{0.5}, static_cast<V>(texels + 1)};
   }
 
   // The corners are found in G, the boxes' own precision, so they truncate as torchvision's do.
@@ -127,8 +168,13 @@ struct PasteMasks {
     return {{begin, end},
             static_cast<V>(first),
             static_cast<V>(texels + 2) / length,
+            V{-0.5},
             static_cast<V>(texels + 1)};
   }
 };
+
+// `masks` is their gradient, dense and with at least one element. `images` is the images' gradient,
+// with any strides. Both twins sum down the pixels and then across, in order, for the same bits.
+struct PasteMasksBackward : PasteMasks {};
 
 }  // namespace detection_ops

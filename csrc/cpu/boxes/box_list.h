@@ -39,10 +39,19 @@ class BoxList {
     return {block.x1[lane], block.y1[lane], block.x2[lane], block.y2[lane]};
   }
 
-  // Whether one of these would suppress `box`. It tests at least those in `range`.
-  bool suppress(const Overlap<T>& overlap, const Box<T>& box, Span range) const {
-    return kernels_->overlaps_any(overlap, box, blocks() + range.begin / kBlockSize,
-                                  blocks() + ceil_div(range.end, kBlockSize));
+  // The first of these that would suppress `box`, or -1. It tests at least those in `range`.
+  // Without kExact, it gives only the start of that box's block, which is quicker.
+  template <bool kExact = false>
+  int find_suppressor(const Overlap<T>& overlap, const Box<T>& box, Span range) const {
+    const BoxBlock<T>* found =
+        kernels_->find_overlap(overlap, box, blocks() + range.begin / kBlockSize,
+                               blocks() + ceil_div(range.end, kBlockSize));
+    if (found == nullptr) return -1;
+    const auto block = static_cast<int>(found - blocks());
+    if (!kExact) return block * kBlockSize;
+    int places[kBlockSize];
+    kernels_->intersect_boxes(overlap, box, blocks(), &block, 1, places);
+    return places[0];
   }
 
  private:

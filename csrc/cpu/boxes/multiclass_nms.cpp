@@ -96,7 +96,7 @@ class ImageNms {
       const uint32_t index = best[rank].index;
       const Box<T> box = overlap.sanitised(problem.corners<T>(image, index));
       BoxList<T>& kept = kept_[problem.group_of(index)];
-      if (kept.suppress(overlap, box, {0, kept.size()})) continue;
+      if (kept.find_suppressor(overlap, box, {0, kept.size()}) >= 0) continue;
       kept.add(overlap, box);
       problem.write<T>(image, written++, index);
     }

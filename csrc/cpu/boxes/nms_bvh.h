@@ -16,11 +16,17 @@ enum class Status : uint8_t { kUndecided, kKept, kSuppressed };
 // taken by rank. They are taken in Morton order, which stays in cache, climbing from each to its
 // best undecided neighbour until a local maximum. That is at most two traversals a box. `group`
 // holds ranks, which index `boxes` and `status_by_rank`.
+//
+// With an `owner_by_rank`, they are taken by rank after all, so that each is suppressed by the best
+// kept box that overlaps it.
 template <typename T>
 void nms_bvh(const Overlap<T>& overlap, const Box<T>* boxes, Buckets::Items group,
-             Status* status_by_rank) {
+             Status* status_by_rank, int* owner_by_rank) {
   std::vector<int> ranks =
       sort_by(group.count, [&](int i) { return morton_key(overlap, boxes[group.first[i]]); });
+  std::vector<int> place_of(owner_by_rank ? group.count : 0);
+  for (size_t place = 0; place < place_of.size(); ++place)
+    place_of[ranks[place]] = static_cast<int>(place);
   BoxList<T> sorted;
   sorted.reserve(group.count);
   for (int& rank : ranks) {
@@ -36,7 +42,7 @@ void nms_bvh(const Overlap<T>& overlap, const Box<T>* boxes, Buckets::Items grou
 
   std::vector<int> stack;
   for (int start = 0; start < group.count; ++start) {
-    stack.push_back(start);
+    stack.push_back(owner_by_rank ? place_of[start] : start);
     while (!stack.empty()) {
       const int place = stack.back();
       if (statuses[place] != Status::kUndecided) {
@@ -53,7 +59,9 @@ void nms_bvh(const Overlap<T>& overlap, const Box<T>* boxes, Buckets::Items grou
       }
       decide(place, Status::kKept);
       for (const int neighbour : neighbours) {
-        if (neighbour != place) decide(neighbour, Status::kSuppressed);
+        if (neighbour == place) continue;
+        decide(neighbour, Status::kSuppressed);
+        if (owner_by_rank) owner_by_rank[ranks[neighbour]] = ranks[place];
       }
     }
   }

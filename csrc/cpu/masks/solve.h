@@ -6,5 +6,6 @@
 namespace detection_ops::cpu {
 
 void solve(const PasteMasks& problem);
+void solve(const PasteMasksBackward& problem);
 
 }  // namespace detection_ops::cpu

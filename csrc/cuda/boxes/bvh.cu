@@ -64,8 +64,7 @@ __global__ void __launch_bounds__(kFullBlock)
 }  // namespace
 
 template <typename T>
-Bvh<T> build_bvh(const Overlap<T>& overlap, const RankedBoxes<T>& ranked, int count,
-                 Context& context) {
+Bvh<T> build_bvh(const Overlap<T>& overlap, const BoxList<T>& ranked, int count, Context& context) {
   const int key_bits = kKeyBitsInGroup + (ranked.groups ? kGroupHashBits : 0);
   const BvhKey<T> key_of = {overlap, ranked, count / tuning::kTopRankedDivisor};
   const KeyedItems sorted = sort_by(key_of, count, key_bits, context);
@@ -88,7 +87,7 @@ Bvh<T> build_bvh(const Overlap<T>& overlap, const RankedBoxes<T>& ranked, int co
   return bvh;
 }
 
-template Bvh<float> build_bvh(const Overlap<float>&, const RankedBoxes<float>&, int, Context&);
-template Bvh<double> build_bvh(const Overlap<double>&, const RankedBoxes<double>&, int, Context&);
+template Bvh<float> build_bvh(const Overlap<float>&, const BoxList<float>&, int, Context&);
+template Bvh<double> build_bvh(const Overlap<double>&, const BoxList<double>&, int, Context&);
 
 }  // namespace detection_ops::cuda

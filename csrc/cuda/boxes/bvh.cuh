@@ -28,9 +28,10 @@ struct Bvh {
 
   // Warp-collective. Calls `visit(place)` for this lane's box in each leaf that could hold a
   // suppressor of `candidate` ranked before `rank`. Stops, and returns true, once `visit` does.
+  // `visit` may lower `rank`.
   template <typename Visit>
   __device__ __forceinline__ bool traverse(const Overlap<T>& overlap, const Candidate<T>& candidate,
-                                           int rank, const Visit& visit) const {
+                                           const int& rank, const Visit& visit) const {
     const T area = overlap.area(candidate.box);
     const auto hash = static_cast<uint16_t>(group_hash(candidate.group, kGroupHashBits));
     // The stack is spread over the lanes: lane d has the children still to visit at depth d.
@@ -60,7 +61,6 @@ struct Bvh {
 
 // T is float or double.
 template <typename T>
-Bvh<T> build_bvh(const Overlap<T>& overlap, const RankedBoxes<T>& ranked, int count,
-                 Context& context);
+Bvh<T> build_bvh(const Overlap<T>& overlap, const BoxList<T>& ranked, int count, Context& context);
 
 }  // namespace detection_ops::cuda

@@ -18,10 +18,14 @@ void suppress(const Nms& problem, int* length, Context& context) {
 
 }  // namespace
 
-int solve(const Nms& problem, Context& context) {
-  ResultLength length("nms", context);
+int run_nms(const char* op, const Nms& problem, Context& context) {
+  ResultLength length(op, context);
   (problem.in_float64() ? suppress<double> : suppress<float>)(problem, length.address(), context);
   return length.wait();
+}
+
+int solve(const Nms& problem, Context& context) {
+  return run_nms("nms", problem, context);
 }
 
 }  // namespace detection_ops::cuda

@@ -32,4 +32,7 @@ void nms_bvh(const RankedNms<T>& nms, Context& context);
 template <typename T>
 void compact_kept(const RankedNms<T>& nms, Context& context);
 
+// The whole of NMS, which synchronizes. `op` is for error messages.
+int run_nms(const char* op, const Nms& problem, Context& context);
+
 }  // namespace detection_ops::cuda

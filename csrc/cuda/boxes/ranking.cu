@@ -19,15 +19,6 @@ struct GroupHash {
   __device__ uint32_t operator()(int rank) const { return group_sort_key(groups[rank]); }
 };
 
-template <typename T>
-struct InputBoxes {
-  Nms problem;
-
-  __device__ __forceinline__ Candidate<T> operator[](int row) const {
-    return {problem.box<T>(row), problem.grouped() ? group_key(problem.groups, row) : 0};
-  }
-};
-
 // Writes a box to its sorted position.
 template <typename T, typename Boxes>
 struct Scatter {

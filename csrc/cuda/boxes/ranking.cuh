@@ -7,6 +7,16 @@
 
 namespace detection_ops::cuda {
 
+// The caller's boxes, by row.
+template <typename T>
+struct InputBoxes {
+  Nms problem;
+
+  __device__ __forceinline__ Candidate<T> operator[](int row) const {
+    return {problem.box<T>(row), problem.grouped() ? group_key(problem.groups, row) : 0};
+  }
+};
+
 // Rows by descending score, then ascending row.
 const int* rows_by_score(const View2d& scores, Context& context);
 

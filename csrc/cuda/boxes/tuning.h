@@ -28,6 +28,9 @@ constexpr int kBvhWarps = 8;
 // At most this many blocks compact the keep mask.
 constexpr int kCompactMaxBlocks = 128;
 
+// merge_boxes builds a BVH of the kept boxes from this many pairs of a kept and a suppressed box.
+constexpr int64_t kOwnerBvhMinPairs = int64_t{1} << 27;
+
 // The length of multiclass_nms's candidate list for each image.
 constexpr int kCandidateCapacity = 32768;
 // Threads for each of Soft-NMS's groups, where there are groups. A power of two.

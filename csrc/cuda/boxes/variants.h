@@ -13,5 +13,7 @@ inline Variant tiled_rank_sort("cuda.nms.tiled_rank_sort");
 inline Variant group_sort("cuda.nms.group_sort");
 // Instead of testing pairs. Above tuning::kPairwiseMaxCount it cannot be turned off.
 inline Variant bvh("cuda.nms.bvh");
+// Finds the owners through a BVH of the kept boxes, instead of by testing them in order.
+inline Variant owner_bvh("cuda.merge_boxes.bvh");
 
 }  // namespace detection_ops::cuda::variants

@@ -7,5 +7,6 @@
 namespace detection_ops::cuda {
 
 void solve(const PasteMasks& problem, Context& context);
+void solve(const PasteMasksBackward& problem, Context& context);
 
 }  // namespace detection_ops::cuda

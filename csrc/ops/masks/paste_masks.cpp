@@ -1,4 +1,4 @@
-// Pasting masks into their boxes: schema, checks and allocation.
+// Pasting masks into their boxes: schemas, checks and allocation.
 #include <cmath>
 
 #include "cpu/masks/solve.h"
@@ -11,7 +11,7 @@ namespace {
 
 template <typename Twin>
 Tensor paste_masks(const Tensor& masks, const Tensor& boxes, int64_t height, int64_t width,
-                   std::optional<double> threshold) {
+                   std::optional<double> threshold, bool aligned) {
   constexpr int64_t kAny = Checks::kAny;
   const Checks check("paste_masks", masks);
   check.tensor(masks, "masks", "[N, 1, h, w]", {kAny, 1, kAny, kAny});
@@ -31,24 +31,52 @@ Tensor paste_masks(const Tensor& masks, const Tensor& boxes, int64_t height, int
   const ScalarType type = threshold ? ScalarType::Bool : masks.scalar_type();
   Tensor images = allocate_4d(masks, type, {texels.count, 1, height, width}, false);
   if (images.numel() > 0) {
-    Twin::solve(PasteMasks{dtype, texels, view_2d(boxes), PasteMasks::box_scale_for(texels),
-                           threshold.has_value(), cut, view_4d(images)},
-                masks);
+    Twin::solve(
+        PasteMasks{dtype, texels, view_2d(boxes), aligned, PasteMasks::box_scale_for(texels),
+                   threshold.has_value(), cut, view_4d(images)},
+        masks);
   }
   return images;
 }
 
+// `height` and `width` are the masks'.
+template <typename Twin>
+Tensor paste_masks_backward(const Tensor& grad, const Tensor& boxes, int64_t height, int64_t width,
+                            bool aligned) {
+  constexpr int64_t kAny = Checks::kAny;
+  const Checks check("paste_masks_backward", grad);
+  check.tensor(grad, "grad", "[N, 1, H, W]", {kAny, 1, kAny, kAny});
+  const DType dtype = check.floating(grad, "grad");
+  check.tensor(boxes, "boxes", "[N, 4]", {grad.size(0), 4});
+  check.real(boxes, "boxes");
+  check.that(height >= 0 && height <= kMaxExtent, "height", "from 0 to 2^31 - 2^16", height);
+  check.that(width >= 0 && width <= kMaxExtent, "width", "from 0 to 2^31 - 2^16", width);
+
+  Tensor gradient = allocate_4d(grad, grad.scalar_type(), {grad.size(0), 1, height, width}, false);
+  if (gradient.numel() > 0) {
+    const View4d masks = view_4d(gradient);
+    Twin::solve(PasteMasksBackward{{dtype, masks, view_2d(boxes), aligned,
+                                    PasteMasks::box_scale_for(masks), false, 0, view_4d(grad)}},
+                grad);
+  }
+  return gradient;
+}
+
 template <typename Twin>
 void implement(Library& library) {
+  library.impl("paste_masks_backward", TORCH_BOX(&paste_masks_backward<Twin>));
   library.impl("paste_masks", TORCH_BOX(&paste_masks<Twin>));
 }
 
 }  // namespace
 
-// Exported programs store this schema. It may gain arguments with defaults, and nothing else.
+// Exported programs store these schemas. They may gain arguments with defaults, and nothing else.
 STABLE_TORCH_LIBRARY_FRAGMENT(detection_ops, library) {
   library.def(
-      "paste_masks(Tensor masks, Tensor boxes, SymInt height, SymInt width, float? threshold) "
+      "paste_masks(Tensor masks, Tensor boxes, SymInt height, SymInt width, float? threshold, "
+      "bool aligned=False) -> Tensor");
+  library.def(
+      "paste_masks_backward(Tensor grad, Tensor boxes, SymInt height, SymInt width, bool aligned) "
       "-> Tensor");
 }
 

@@ -18,16 +18,18 @@ from detection_ops._runtime.registry import fake_kernel
 
 @public
 def paste_masks(
-    masks: Tensor, boxes: Tensor, image_size: Size, *, threshold: float | None = None
+    masks: Tensor, boxes: Tensor, image_size: Size, *, threshold: float | None = None, aligned: bool = False
 ) -> Tensor:
     """Stretches each mask over its box in an image of zeros, as `paste_masks_in_image` does.
 
     Args:
         masks: [N, 1, h, w] or [N, h, w].
         boxes: [N, 4] rows of (x1, y1, x2, y2). They may reach outside the image. One that is not
-            finite, or whose corners' pixels are flipped, pastes nothing.
+            finite, or that is flipped, pastes nothing.
         image_size: (height, width), or the side of a square.
         threshold: if given, the result is whether each pixel is above it.
+        aligned: detectron2's and MMDetection's rule, in place of torchvision's. The corners are
+            not snapped to pixels, and the box does not grow.
 
     Returns:
         [N, 1, height, width] or [N, height, width], in the dtype of `masks` or as booleans.
@@ -39,72 +41,85 @@ def paste_masks(
         check.tensor(op, "boxes", boxes),
         *check.output_size(op, image_size, "image_size"),
         None if threshold is None else check.real(op, "threshold", threshold),
+        check.flag(op, "aligned", aligned),
     )
     return images.squeeze(1) if no_channel else images
 
 
 @fake_kernel("paste_masks")
 def _fake_paste_masks(
-    masks: Tensor, boxes: Tensor, height: int, width: int, threshold: float | None
+    masks: Tensor, boxes: Tensor, height: int, width: int, threshold: float | None, aligned: bool = False
 ) -> Tensor:
     check.same_device("paste_masks", masks, boxes)
     dtype = masks.dtype if threshold is None else torch.bool
     return masks.new_empty(masks.shape[0], 1, height, width, dtype=dtype)
 
 
-def _transposed(grad: Tensor, boxes: Tensor, height: int, width: int) -> Tensor:
-    """The gradient of [N, 1, height, width] masks.
+@fake_kernel("paste_masks_backward")
+def _fake_backward(grad: Tensor, boxes: Tensor, height: int, width: int, aligned: bool) -> Tensor:
+    check.same_device("paste_masks_backward", grad, boxes)
+    return grad.new_empty(grad.shape[0], 1, height, width)
 
-    Pasting is `down.mT @ mask @ across`. The op itself gives those weights: a mask with one row of
-    ones, in a box one pixel wide, comes out as that row's weight for each pixel.
-    """
-    count, _, image_height, image_width = grad.shape
-    dtype = torch.promote_types(grad.dtype, torch.float32)
-    is_y = torch.arange(4, device=boxes.device) % 2 == 1
 
-    def lines(cells: int, kept: Tensor) -> tuple[Tensor, Tensor]:
-        ones = torch.eye(cells, dtype=dtype, device=grad.device).repeat(count, 1)
-        return ones, boxes.where(kept, 0).repeat_interleave(cells, 0)
+# Pasting is linear in the masks and its backward op is the transpose, so each op is the other's
+# derivative. The boxes are constants.
 
-    rows, thin_boxes = lines(height, is_y)
-    down = _op(rows[:, None, :, None].expand(-1, -1, -1, width), thin_boxes, image_height, 1, None)
-    columns, flat_boxes = lines(width, ~is_y)
-    across = _op(columns[:, None, None], flat_boxes, 1, image_width, None)
-    down = down.view(count, 1, height, image_height)
-    across = across.view(count, 1, width, image_width)
-    with torch.autocast(grad.device.type, enabled=False):
-        gradient: Tensor = down @ grad.to(dtype) @ across.mT
-    return gradient.to(grad.dtype)
+
+def _save(ctx: Any, boxes: Tensor, mask_size: Any, image_size: Any, aligned: bool) -> None:
+    boxes = boxes.detach().clone()  # callers may then move theirs in place
+    ctx.save_for_backward(boxes)
+    ctx.save_for_forward(boxes)
+    ctx.mask_size, ctx.image_size, ctx.aligned = mask_size, image_size, aligned
+
+
+def _paste(ctx: Any, masks: Tensor) -> Any:
+    return _op(masks, *ctx.saved_tensors, *ctx.image_size, None, ctx.aligned)
+
+
+def _transposed(ctx: Any, images: Tensor) -> Any:
+    return _backward(images, *ctx.saved_tensors, *ctx.mask_size, ctx.aligned)
 
 
 class _PasteMasks(torch.autograd.Function):
-    """It is linear in the masks. Corners snap to pixels, so the boxes have no derivative."""
-
     @staticmethod
     def forward(ctx: Any, arguments: Any, _placeholder: None, masks: Tensor) -> Any:
         images = _op.without_autograd(*arguments)
-        boxes = arguments[1].detach().clone()  # callers may then move theirs in place
-        ctx.save_for_backward(boxes)
-        ctx.save_for_forward(boxes)
-        ctx.mask_size, ctx.settings = masks.shape[2:], arguments[2:]
+        # The dispatcher leaves out an argument that has its default.
+        _save(ctx, arguments[1], masks.shape[2:], arguments[2:4], any(arguments[5:]))
         return images
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
-        return None, None, _transposed(grad, *ctx.saved_tensors, *ctx.mask_size)
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return None, None, _transposed(ctx, grad)
 
     @staticmethod
     def jvp(ctx: Any, _arguments: None, _placeholder: None, tangent: Tensor) -> Any:
-        return _op(tangent, *ctx.saved_tensors, *ctx.settings)
+        return _paste(ctx, tangent)
 
 
-def _differentiable(
-    masks: Tensor, _boxes: Tensor, _height: int, _width: int, threshold: float | None
-) -> tuple[tuple[Tensor, ...], tuple[()]]:
+class _PasteMasksBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, arguments: Any, _placeholder: None, grad: Tensor) -> Any:
+        gradient = _backward.without_autograd(*arguments)
+        _save(ctx, arguments[1], arguments[2:4], grad.shape[2:], arguments[4])
+        return gradient
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return None, None, _paste(ctx, grad)
+
+    @staticmethod
+    def jvp(ctx: Any, _arguments: None, _placeholder: None, tangent: Tensor) -> Any:
+        return _transposed(ctx, tangent)
+
+
+def _differentiable(masks: Tensor, *others: Any) -> tuple[tuple[Tensor, ...], tuple[()]]:
+    threshold = others[3]
     return (masks,) if threshold is None else (), ()
 
 
 _op = Op("paste_masks", _PasteMasks.apply, _differentiable)
+_backward = Op("paste_masks_backward", _PasteMasksBackward.apply, lambda grad, *_: ((grad,), ()))
 
 
 @onnx_form("paste_masks")

@@ -31,8 +31,9 @@ using TraverseLevel = int (*)(const Overlap<T>& overlap, const Box<T>& box, cons
 // T is float or double.
 template <typename T>
 struct BoxKernels {
-  bool (*overlaps_any)(const Overlap<T>& overlap, const Box<T>& box, const BoxBlock<T>* first,
-                       const BoxBlock<T>* last);
+  // The first block with a box whose overlap exceeds the threshold, or null.
+  const BoxBlock<T>* (*find_overlap)(const Overlap<T>& overlap, const Box<T>& box,
+                                     const BoxBlock<T>* first, const BoxBlock<T>* last);
   TraverseLevel<T, BoundsBlock<T>> intersect_nodes;
   TraverseLevel<T, BoxBlock<T>> intersect_boxes;  // exact
   void (*iou_row)(const Box<T>& box, const BoxBlock<T>* columns, int count, T* row);

@@ -10,7 +10,7 @@ namespace {
 
 template <typename T>
 constexpr BoxKernels<T> make_kernels() {
-  return {overlaps_any<T>, traverse_level<T, BoundsBlock<T>>, traverse_level<T, BoxBlock<T>>,
+  return {find_overlap<T>, traverse_level<T, BoundsBlock<T>>, traverse_level<T, BoxBlock<T>>,
           iou_row<T>, filter_above<T>};
 }
 

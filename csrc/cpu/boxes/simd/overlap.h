@@ -58,23 +58,24 @@ class Query {
 };
 
 template <typename T>
-OPS_INLINE bool hits_any(const Query<T>& query, const BoxBlock<T>* first, const BoxBlock<T>* last) {
+OPS_INLINE const BoxBlock<T>* first_hit(const Query<T>& query, const BoxBlock<T>* first,
+                                        const BoxBlock<T>* last) {
   for (const BoxBlock<T>* block = first; block < last; ++block) {
     decltype(query.hits(*block, 0)) hits = {};
     OPS_UNROLL
     for (int lane = 0; lane < kBlockSize; lane += Query<T>::kLanes)
       hits |= query.hits(*block, lane);
-    if (any_lane(hits)) return true;
+    if (any_lane(hits)) return block;
   }
-  return false;
+  return nullptr;
 }
 
 template <typename T>
-bool overlaps_any(const Overlap<T>& overlap, const Box<T>& box, const BoxBlock<T>* first,
-                  const BoxBlock<T>* last) {
+const BoxBlock<T>* find_overlap(const Overlap<T>& overlap, const Box<T>& box,
+                                const BoxBlock<T>* first, const BoxBlock<T>* last) {
   // IoU gets a specialised loop, in which the other metrics take up no registers.
-  if (overlap.metric != Metric::kIou) return hits_any(Query<T>(overlap, box), first, last);
-  return hits_any(Query<T>({overlap.threshold, overlap.offset, Metric::kIou}, box), first, last);
+  if (overlap.metric != Metric::kIou) return first_hit(Query<T>(overlap, box), first, last);
+  return first_hit(Query<T>({overlap.threshold, overlap.offset, Metric::kIou}, box), first, last);
 }
 
 template <typename T, typename Block>
