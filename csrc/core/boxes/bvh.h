@@ -28,11 +28,14 @@ OPS_INLINE Bounds<T> merge_bounds(const Bounds<T>& a, const Bounds<T>& b) {
           max(a.max_area, b.max_area)};
 }
 
-// The low 24 bits of a grid coordinate, with a zero after each, ready to interleave.
-template <typename T>
-OPS_INLINE uint64_t morton_spread(T cell) {
+// The low kBits of the index of the grid cell that holds `position`, with a zero after each, ready
+// to interleave. Cells are 2^log2_cell long.
+template <int kBits, typename T>
+OPS_INLINE uint64_t morton_spread(T position, int log2_cell) {
   constexpr auto kLimit = static_cast<T>(0x1p62);
-  auto bits = static_cast<uint64_t>(static_cast<int64_t>(clamp(cell, -kLimit, kLimit))) & 0xffffff;
+  const T per_cell = bit_cast<float>((127 - clamp(log2_cell, -126, 126)) << 23);
+  const auto cell = static_cast<int64_t>(clamp(position * per_cell, -kLimit, kLimit));
+  auto bits = static_cast<uint64_t>(cell) & ((uint64_t{1} << kBits) - 1);
   bits = (bits | bits << 16) & 0x0000ffff0000ffffULL;
   bits = (bits | bits << 8) & 0x00ff00ff00ff00ffULL;
   bits = (bits | bits << 4) & 0x0f0f0f0f0f0f0f0fULL;
@@ -40,19 +43,35 @@ OPS_INLINE uint64_t morton_spread(T cell) {
   return (bits | bits << 1) & 0x5555555555555555ULL;
 }
 
-constexpr int kMortonKeyBits = 50;
-
-// A size class, then the Morton code of the centre. Sizes 16 times apart go to different subtrees,
-// or a few huge boxes would inflate the bounds of many leaves. A grid cell is as large as the
-// smallest box of the class, and the grid wraps every 2^24 cells. So no pass has to compute the
-// scene's bounds, and neither its origin nor an outlier matters.
+// About 16 * log2(length): a float's exponent, and the top of its mantissa.
 template <typename T>
+OPS_INLINE int log2_in_sixteenths(T length) {
+  return static_cast<int>(bit_cast<uint32_t>(static_cast<float>(length)) >> 19) - 127 * 16;
+}
+
+constexpr int kShapeClassBits = 5;
+// For a sort that pays for each bit of the key.
+constexpr int kMortonKeyBits = kShapeClassBits + 2 * 24;
+
+// A shape class, then the Morton code of the centre on that class's grid.
+//
+// A class spans a factor of 16 in size, and as much in aspect ratio. Each has a subtree of its own,
+// or a few huge or crosswise boxes would inflate the bounds of many leaves. Its grid's cells are
+// shaped like its boxes, and as large as the smallest, so the axes' units do not matter. The grid
+// wraps round, every 2^24 cells by default. So no pass has to compute the scene's bounds, and
+// neither its origin nor an outlier matters.
+template <int kKeyBits = kMortonKeyBits, typename T>
 OPS_INLINE uint64_t morton_key(const Overlap<T>& overlap, const Box<T>& box) {
-  const auto side = static_cast<float>(max(box.x2 - box.x1, box.y2 - box.y1) + overlap.offset);
-  const uint32_t size_class = clamp(((bit_cast<uint32_t>(side) >> 23) + 1) / 4, 1, 63);
-  const T per_cell = bit_cast<float>((255 - 4 * size_class) << 23);
-  return uint64_t{size_class % 4} << 48 | morton_spread((box.y1 / 2 + box.y2 / 2) * per_cell) << 1 |
-         morton_spread((box.x1 / 2 + box.x2 / 2) * per_cell);
+  constexpr int kAxisBits = (kKeyBits - kShapeClassBits) / 2;
+  const int log_width = log2_in_sixteenths(box.x2 - box.x1 + overlap.offset);
+  const int log_height = log2_in_sixteenths(box.y2 - box.y1 + overlap.offset);
+  const int size = (log_width + log_height) >> 7;         // floor(log16(sqrt(area)))
+  const int aspect = (log_width - log_height + 32) >> 6;  // round(log16(width / height))
+  // Classes share a subtree only if they are 2^16 apart, and a tall one never with a wide one.
+  const int shape = (aspect < 0 ? 16 : 0) | (aspect & 3) << 2 | (size & 3);
+  return static_cast<uint64_t>(shape) << 2 * kAxisBits |
+         morton_spread<kAxisBits>(box.y1 / 2 + box.y2 / 2, 4 * size - 2 * aspect) << 1 |
+         morton_spread<kAxisBits>(box.x1 / 2 + box.x2 / 2, 4 * size + 2 * aspect);
 }
 
 }  // namespace detection_ops

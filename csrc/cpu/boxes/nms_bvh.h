@@ -23,7 +23,7 @@ template <typename T>
 void nms_bvh(const Overlap<T>& overlap, const Box<T>* boxes, Buckets::Items group,
              Status* status_by_rank, int* owner_by_rank) {
   std::vector<int> ranks =
-      sort_by(group.count, [&](int i) { return morton_key(overlap, boxes[group.first[i]]); });
+      sort_by(group.count, [&](int i) { return morton_key<64>(overlap, boxes[group.first[i]]); });
   std::vector<int> place_of(owner_by_rank ? group.count : 0);
   for (size_t place = 0; place < place_of.size(); ++place)
     place_of[ranks[place]] = static_cast<int>(place);
