@@ -1,126 +1,107 @@
 // A detector's post-processing, one image a task. Most of the time goes to filtering the scores.
-// Those that pass are sorted lazily, only as far as NMS consumes them.
-#include <algorithm>
+//
+// Candidates are taken best first, and each is tested against its group's kept boxes, so the work
+// stops with the last detection. That is quadratic in those boxes. Once they are many, the rest go
+// in batches through `nms`, which has a BVH.
 #include <vector>
 
 #include "cpu/boxes/box_list.h"
+#include "cpu/boxes/candidate_queue.h"
 #include "cpu/boxes/solve.h"
-#include "cpu/boxes/sort.h"
-#include "cpu/boxes/tuning.h"
 #include "cpu/common/threads.h"
-#include "cpu/simd/copy.h"
 
 namespace detection_ops::cpu {
 namespace {
 
-// Calls `visit(i, score)` for the scores of a line that pass.
-template <typename S, typename Visit>
-void scan_line(const MulticlassNms& problem, const S* line, int64_t stride, int count,
-               const Visit& visit) {
-  using W = Wide<S>;
-  const CopyKernels<S>& copies = simd_table<CopySimd>();
-  const BoxKernels<W>& compute = simd_table<BoxSimd>();
-  const auto threshold = static_cast<W>(problem.score_threshold);
-  W copy[tuning::kScoreRun];
-  int places[tuning::kScoreRun];
-  for (int first = 0; first < count; first += tuning::kScoreRun) {
-    const int length = min(count - first, tuning::kScoreRun);
-    const W* scores = copy;
-    if constexpr (std::is_same_v<S, W>) scores = stride == 1 ? line + first : copy;
-    if (scores == copy) copies.pack({line + first * stride, stride, 1}, length, 1, copy);
-    const W* next = scores == copy ? copy : scores + min(length, count - first - length);
-    const int found = compute.filter_above(scores, length, threshold, next, places);
-    for (int i = 0; i < found; ++i) visit(first + places[i], scores[places[i]]);
-  }
-}
-
-// Calls `visit(sort_key)` for the scores of an image that pass, in any order.
-template <typename S, typename Visit>
-void scan_image(const MulticlassNms& problem, int image, const Visit& visit) {
-  const StridedView& scores = problem.scores;
-  const int classes = problem.classes;
-  const auto* data = static_cast<const S*>(scores.data);
-  if (problem.scores_run_along_rows()) {
-    for (int label = 0; label < classes; ++label) {
-      scan_line(problem, data + scores.offset(image, 0, label), scores.strides[1], problem.rows,
-                [&](int row, Wide<S> score) { visit(sort_key_of(score, row * classes + label)); });
-    }
-    return;
-  }
-  const int rows_in_line = scores.strides[1] == classes * scores.strides[2] ? problem.rows : 1;
-  for (int row = 0; row < problem.rows; row += rows_in_line) {
-    scan_line(problem, data + scores.offset(image, row), scores.strides[2], rows_in_line * classes,
-              [&](int i, Wide<S> score) { visit(sort_key_of(score, row * classes + i)); });
-  }
-}
-
-// Its memory is reused from image to image.
-template <typename T, typename Key>
+// Boxes are compared as T, and scores are stored as S. The memory is reused from image to image.
+template <typename T, typename S>
 class ImageNms {
  public:
-  template <typename S>
-  void find_candidates(const MulticlassNms& problem, int image) {
-    using Candidate = SortKey<Key>;
-    if (problem.multi_label) {
-      candidates_.clear();
-      scan_image<S>(problem, image, [&](Candidate found) { candidates_.push_back(found); });
-      return;
-    }
-    candidates_.assign(problem.rows, Candidate::last());
-    scan_image<S>(problem, image, [&](Candidate found) {
-      Candidate& best = candidates_[problem.row_of(found.index)];
-      best = min(best, found);
-    });
-    const auto is_absent = [](Candidate candidate) { return candidate.is_last(); };
-    candidates_.erase(std::remove_if(candidates_.begin(), candidates_.end(), is_absent),
-                      candidates_.end());
+  // Returns the indices of the image's detections.
+  const std::vector<uint32_t>& run(const MulticlassNms& problem, int image) {
+    detections_.clear();
+    if (problem.rows == 0 || problem.classes == 0) return detections_;
+    queue_.start(problem, image);
+    suppress_one_by_one(problem, image);
+    while (!is_done(problem)) suppress_batch(problem, image);
+    return detections_;
   }
 
-  // Writes the detections, and returns how many there are.
-  int suppress(const MulticlassNms& problem, int image) {
+ private:
+  int detected() const { return static_cast<int>(detections_.size()); }
+
+  bool is_done(const MulticlassNms& problem) {
+    return detected() == problem.max_detections || !queue_.has_next();
+  }
+
+  // Gives up once batches would be quicker.
+  void suppress_one_by_one(const MulticlassNms& problem, int image) {
     const Overlap<T> overlap = problem.rule.in<T>();
     kept_.resize(problem.class_agnostic ? 1 : problem.classes);
     for (BoxList<T>& kept : kept_) kept.clear();
-
-    SortKey<Key>* best = candidates_.data();
-    const auto total = static_cast<int>(candidates_.size());
-    const int count = min(total, problem.max_candidates);
-    int64_t wanted = tuning::kInitialSortSize;
-    int sorted = 0;
-    int written = 0;
-    for (int rank = 0; rank < count && written < problem.max_detections; ++rank) {
-      if (rank == sorted) {
-        sorted += partial_sort_approx(wanted, best + rank, total - rank);
-        wanted *= 2;
-      }
-      const uint32_t index = best[rank].index;
+    for (int longest = 0; !is_done(problem);) {
+      const bool batches = longest >= tuning::kBatchMinKept && forecast(problem) >= detected();
+      if (variants::bvh.wanted(batches)) return;
+      const uint32_t index = queue_.pop();
       const Box<T> box = overlap.sanitised(problem.corners<T>(image, index));
       BoxList<T>& kept = kept_[problem.group_of(index)];
       if (kept.find_suppressor(overlap, box, {0, kept.size()}) >= 0) continue;
       kept.add(overlap, box);
-      problem.write<T>(image, written++, index);
+      longest = max(longest, kept.size());
+      detections_.push_back(index);
     }
-    return written;
   }
 
- private:
-  std::vector<SortKey<Key>> candidates_;
+  // The candidates still to be reached, if they survive at the rate so far. That rate tends to
+  // fall, so at least as many are expected as have been suppressed.
+  int64_t forecast(const MulticlassNms& problem) const {
+    const int64_t missing = problem.max_detections - detected();
+    const int64_t at_this_rate = missing * (queue_.taken() + 1) / (detected() + 1);
+    return min(max(at_this_rate, queue_.taken() - detected()), queue_.remaining());
+  }
+
+  // The detections so far go first, and so are kept again. A batch is at least as long as they are,
+  // which keeps that repeated work linear.
+  void suppress_batch(const MulticlassNms& problem, int image) {
+    const int64_t longest = max(problem.max_detections, tuning::kBatchMaxCandidates);
+    const int64_t wanted = clamp(forecast(problem) * 5 / 4, detected() + 1, longest);
+    std::vector<uint32_t> batch = detections_;
+    for (int64_t i = 0; i < wanted && queue_.has_next(); ++i) batch.push_back(queue_.pop());
+
+    const auto count = static_cast<int>(batch.size());
+    std::vector<Box<T>> boxes(count);
+    std::vector<int> labels(count);
+    for (int i = 0; i < count; ++i) {
+      boxes[i] = problem.corners<T>(image, batch[i]);
+      labels[i] = problem.label_of(batch[i]);
+    }
+    std::vector<int64_t> kept(min(count, problem.max_detections));
+    constexpr float kTie = 0;  // so boxes rank by their place in the batch
+    const Nms nms = {
+        {boxes.data(), 4, 1, count, problem.in_float64() ? DType::kFloat64 : DType::kFloat32},
+        {&kTie, 0, 0, count, DType::kFloat32},
+        problem.class_agnostic ? View2d{} : View2d{labels.data(), 1, 0, count, DType::kInt32},
+        problem.rule,
+        static_cast<int>(kept.size()),
+        kept.data()};
+    detections_.resize(solve(nms));
+    for (int i = 0; i < detected(); ++i) detections_[i] = batch[kept[i]];
+  }
+
+  CandidateQueue<S> queue_;
   std::vector<BoxList<T>> kept_;  // for each group
+  std::vector<uint32_t> detections_;
 };
 
 template <typename T, typename S>
 void detect(const MulticlassNms& problem) {
   const int64_t scores = int64_t{problem.images} * problem.rows * problem.classes;
   const int per_task = scores < tuning::kParallelMinScores ? problem.images : 1;
-  using State = ImageNms<T, KeyOf<S>>;
-  for_each_task<State>(problem.images / per_task, [&](int64_t task, State& nms) {
+  for_each_task<ImageNms<T, S>>(problem.images / per_task, [&](int64_t task, ImageNms<T, S>& nms) {
     const int first = static_cast<int>(task) * per_task;
     for (int image = first; image < first + per_task; ++image) {
       int count = 0;
-      if (scores > 0) {
-        nms.template find_candidates<S>(problem, image);
-        count = nms.suppress(problem, image);
-      }
+      for (const uint32_t index : nms.run(problem, image)) problem.write<T>(image, count++, index);
       problem.found.counts[image] = count;
       for (int place = count; place < problem.max_detections; ++place) problem.pad(image, place);
     }

@@ -1,8 +1,8 @@
 // Greedy NMS, a group at a time.
 //
 // Blocked, as a matrix factorization is: a panel of candidates is tested with SIMD against the
-// boxes kept so far, and then within itself. That costs boxes times kept boxes, so a large group
-// that keeps many switches to a BVH.
+// boxes kept so far, and then within itself. That costs boxes times kept boxes, so a group
+// switches to a BVH once the pairs ahead of it would cost more.
 #pragma once
 
 #include <vector>
@@ -36,22 +36,20 @@ class Greedy {
     const Buckets groups(count, numbers.count(), [&](int rank) { return numbers[rows_[rank]]; });
 
     // Large groups use all threads in turn. The rest, and the BVHs, take a thread each.
-    const auto is_large = [&](int group) {
-      return groups[group].count > tuning::kNmsLargeGroup || variants::bvh.wanted(false);
-    };
-    static_assert(tuning::kBvhMinRemaining >= tuning::kNmsLargeGroup);
+    const auto is_large = [&](int group) { return groups[group].count > tuning::kNmsLargeGroup; };
     std::vector<int> sparse;
     Kept kept;
     for (int group = 0; group < numbers.count(); ++group) {
-      if (is_large(group) && !nms_by_panels(groups[group], kept)) sparse.push_back(group);
+      if (is_large(group) && !nms_by_panels(groups[group], thread_count(), kept)) {
+        sparse.push_back(group);
+      }
     }
-    for_each_task(static_cast<int64_t>(sparse.size()), [&](int64_t task) {
-      nms_bvh(overlap_, boxes_, groups[sparse[task]], statuses_.data(),
-              kTracksOwners ? owners_.data() : nullptr);
-    });
+    for_each_task(static_cast<int64_t>(sparse.size()),
+                  [&](int64_t task) { nms_by_bvh(groups[sparse[task]]); });
     for_each_group<Kept>(numbers.count(), count, tuning::kNmsParallelMinPairs,
                          [&](int group, Kept& own) {
-                           if (!is_large(group)) nms_by_panels(groups[group], own);
+                           if (!is_large(group) && !nms_by_panels(groups[group], 1, own))
+                             nms_by_bvh(groups[group]);
                          });
 
     int written = 0;
@@ -87,12 +85,14 @@ class Greedy {
 
   // Only the tests within a panel are serial. Those against earlier panels go first, in parallel.
   // Returns false if it gave up, because a BVH would be quicker.
-  bool nms_by_panels(Buckets::Items group, Kept& kept) {
+  bool nms_by_panels(Buckets::Items group, int threads, Kept& kept) {
     kept.clear();
     kept.ranks.clear();
+    double survival = 0;  // the share of the last panel that was kept
     for (int first = 0; first < group.count; first += tuning::kNmsPanel) {
       const int earlier = kept.size();
-      if (variants::bvh.choose(bvh_is_quicker(group.count, first, earlier))) return false;
+      const double pairs = pairs_ahead(group.count - first, earlier, survival);
+      if (variants::bvh.choose(pairs > bvh_cost(group.count, threads))) return false;
       const Buckets::Items panel = group.slice(first, tuning::kNmsPanel);
       if (earlier > 0) suppress_by_earlier_panels(panel, kept);
       for (const int rank : panel) {
@@ -103,16 +103,27 @@ class Greedy {
         if constexpr (kTracksOwners) kept.ranks.push_back(rank);
         if (kept.size() == problem_.max_output) return true;
       }
+      survival = static_cast<double>(kept.size() - earlier) / panel.count;
     }
     return true;
   }
 
-  // A BVH has no early exit. Where max_output may soon end the work, it pays only once the panels
-  // have cost as much.
-  bool bvh_is_quicker(int count, int done, int kept) const {
-    if (kept < tuning::kBvhMinKept || count - done < tuning::kBvhMinRemaining) return false;
-    return problem_.max_output - kept >= tuning::kBvhMinRemaining ||
-           int64_t{done} * kept >= int64_t{count} * tuning::kBvhMinKept;
+  // Forecasts the tests that panels have still to make, if boxes go on surviving at this rate.
+  double pairs_ahead(int remaining, int kept, double survival) const {
+    const double missing = problem_.max_output - kept;
+    const double reached = survival * remaining > missing ? missing / survival : remaining;
+    const double scanned = survival + (1 - survival) * tuning::kSuppressorDepth;
+    return reached * scanned * (kept + survival * reached / 2);
+  }
+
+  // In the same unit. A BVH starts afresh, has no early exit, and takes one thread.
+  static double bvh_cost(int count, int threads) {
+    const double pairs_per_box = tuning::kBvhPairsPerBox * sizeof(float) / sizeof(T);
+    return count * pairs_per_box * min(threads, tuning::kNmsMaxSpeedup);
+  }
+
+  void nms_by_bvh(Buckets::Items group) {
+    nms_bvh(overlap_, boxes_, group, statuses_.data(), kTracksOwners ? owners_.data() : nullptr);
   }
 
   void suppress_by_earlier_panels(Buckets::Items panel, const Kept& kept) {

@@ -71,28 +71,40 @@ void sort_in_place(SortKey<Key>* keys, int count) {
   if (items != keys) std::copy_n(items, count, keys);
 }
 
-// Moves about `wanted` of the smallest items to the front, in order. Returns how many: at least
-// one. A sample picks the pivot, since an exact selection takes several passes full of mispredicted
-// branches.
+constexpr int kPivotSamples = 128;
+
+template <typename Item>
+struct Partition {
+  int count;   // at least one
+  Item pivot;  // the largest of them
+};
+
+// Moves about `wanted` of the smallest items to the front, for `wanted < count`. A sample picks the
+// pivot, since an exact selection takes several passes full of mispredicted branches.
+template <typename Item>
+Partition<Item> partition_approx(int64_t wanted, Item* items, int count) {
+  std::array<Item, kPivotSamples> samples;
+  for (int64_t i = 0; i < kPivotSamples; ++i) samples[i] = items[i * count / kPivotSamples];
+  const auto chosen = samples.begin() + wanted * kPivotSamples / count;
+  std::nth_element(samples.begin(), chosen, samples.end());
+  const Item pivot = *chosen;
+  int front = 0;
+  for (int i = 0; i < count; ++i) {
+    const Item item = std::exchange(items[i], items[front]);
+    items[front] = item;
+    front += pivot < item ? 0 : 1;
+  }
+  return {front, pivot};
+}
+
+// Likewise, and sorts those. Returns how many: at least one.
 template <typename Item>
 int partial_sort_approx(int64_t wanted, Item* items, int count) {
-  constexpr int kSamples = 128;
-  int front = count;
-  if (count > 2 * max(wanted, kSamples) && variants::partial_sort.choose(true)) {
-    std::array<Item, kSamples> samples;
-    for (int64_t i = 0; i < kSamples; ++i) samples[i] = items[i * count / kSamples];
-    const auto chosen = samples.begin() + wanted * kSamples / count;
-    std::nth_element(samples.begin(), chosen, samples.end());
-    const Item cut = *chosen;
-    front = 0;
-    for (int i = 0; i < count; ++i) {
-      const Item item = std::exchange(items[i], items[front]);
-      items[front] = item;
-      front += cut < item ? 0 : 1;
-    }
+  if (count > 2 * max(wanted, kPivotSamples) && variants::partial_sort.choose(true)) {
+    count = partition_approx(wanted, items, count).count;
   }
-  sort_in_place(items, front);
-  return front;
+  sort_in_place(items, count);
+  return count;
 }
 
 }  // namespace detection_ops::cpu

@@ -17,11 +17,26 @@ constexpr int64_t kNmsParallelMinPairs = int64_t{1} << 19;
 constexpr int64_t kSoftNmsParallelMinPairs = int64_t{1} << 15;
 // A larger group spreads over the threads. Smaller ones take a thread each.
 constexpr int kNmsLargeGroup = 4096;
-// A group goes to a BVH once this many boxes are kept, if this many more could be.
-constexpr int kBvhMinKept = 1536;
-constexpr int kBvhMinRemaining = 8192;
+// A box costs a BVH about as much as this many pairwise tests in float32.
+constexpr double kBvhPairsPerBox = 700;
+// A box that is suppressed meets its suppressor about this far into the kept boxes.
+constexpr double kSuppressorDepth = 0.2;
+// The most that threads speed up the pairwise tests of one group.
+constexpr int kNmsMaxSpeedup = 4;
 
-// multiclass_nms sorts about this many candidates at first, then twice as many each time that it
+// multiclass_nms's first scan has a slot for a candidate to this many scores, so that selecting
+// costs about as much as filtering, and at least this many slots.
+constexpr int kScoresPerFirstSlot = 128;
+constexpr int kMinFirstSlots = 16384;
+// Each further scan has this many times more, up to one to this many scores, or this many slots.
+constexpr int kSlotGrowth = 4;
+constexpr int kMinScoresPerSlot = 16;
+constexpr int kMinLastSlots = 65536;
+// It takes candidates in batches once a group has kept this many. A batch is no longer than this,
+// or than max_detections.
+constexpr int kBatchMinKept = 2048;
+constexpr int kBatchMaxCandidates = 65536;
+// It sorts about this many candidates at first, then twice as many each time that it
 // runs out.
 constexpr int kInitialSortSize = 1024;
 // Scores that are checked against the threshold together.

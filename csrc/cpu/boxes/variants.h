@@ -9,6 +9,8 @@ namespace detection_ops::cpu::variants {
 inline Variant radix_sort("cpu.nms.radix_sort");
 // Instead of testing against every kept box.
 inline Variant bvh("cpu.nms.bvh");
+// Keeps only the best candidates of a scan, instead of all that pass.
+inline Variant streaming_select("cpu.multiclass_nms.streaming_select");
 // Sorts the candidates lazily, instead of all at once.
 inline Variant partial_sort("cpu.multiclass_nms.partial_sort");
 

@@ -28,6 +28,12 @@ template <typename T, typename Block>
 using TraverseLevel = int (*)(const Overlap<T>& overlap, const Box<T>& box, const Block* blocks,
                               const int* parents, int count, int* children);
 
+template <typename T>
+struct ScoreRange {
+  T above;
+  T up_to;
+};
+
 // T is float or double.
 template <typename T>
 struct BoxKernels {
@@ -37,10 +43,10 @@ struct BoxKernels {
   TraverseLevel<T, BoundsBlock<T>> intersect_nodes;
   TraverseLevel<T, BoxBlock<T>> intersect_boxes;  // exact
   void (*iou_row)(const Box<T>& box, const BoxBlock<T>* columns, int count, T* row);
-  // Writes the indices of the values above `threshold`, in any order, and returns how many. `count`
+  // Writes the indices of the values in `range`, in any order, and returns how many. `count`
   // is at most tuning::kScoreRun, and `places` has room for that many. It prefetches as many values
   // at `next`.
-  int (*filter_above)(const T* values, int count, T threshold, const T* next, int* places);
+  int (*filter_scores)(const T* values, int count, ScoreRange<T> range, const T* next, int* places);
 };
 
 struct BoxSimd : BoxKernels<float>, BoxKernels<double> {};

@@ -11,7 +11,7 @@ namespace {
 template <typename T>
 constexpr BoxKernels<T> make_kernels() {
   return {find_overlap<T>, traverse_level<T, BoundsBlock<T>>, traverse_level<T, BoxBlock<T>>,
-          iou_row<T>, filter_above<T>};
+          iou_row<T>, filter_scores<T>};
 }
 
 }  // namespace

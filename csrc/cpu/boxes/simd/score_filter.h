@@ -1,7 +1,10 @@
 // The score threshold, as a stream compaction.
 #pragma once
 
+#include <cmath>
+
 #include "core/boxes/sort_keys.h"
+#include "cpu/boxes/simd/kernels.h"
 #include "cpu/boxes/tuning.h"
 #include "cpu/common/memory.h"
 #include "cpu/simd/vector.h"
@@ -22,8 +25,8 @@ OPS_INLINE int lowest_set_bit(uint64_t bits) {
 
 // Branchless, as which values pass is unpredictable. Each lane gathers a bitmask from many vectors.
 // Then every round pops one bit from the words that still have any.
-template <typename T>
-int filter_above(const T* values, int count, T threshold, const T* next, int* places) {
+template <typename T, typename Passes>
+int filter(const T* values, int count, const Passes& passes, const T* next, int* places) {
   using P = Pack<T, kCacheLine / sizeof(T)>;  // no vector is wider
   using Bits = KeyOf<T>;
   using LaneBits = Vector<Bits, P::kLanes>;
@@ -42,14 +45,13 @@ int filter_above(const T* values, int count, T threshold, const T* next, int* pl
     kept += word.passed != 0 ? 1 : 0;
   };
 
-  const auto cut = broadcast<typename P::Part>(threshold);
   const int whole = count - count % P::kLanes;
   for (int first = 0; first < whole; first += kTile) {
     LaneBits passed = {};
     auto bit = broadcast<LaneBits>(Bits{1});
     for (int i = first; i < min(first + kTile, whole); i += P::kLanes, bit += bit) {
       prefetch_line(next + i);
-      passed |= load<typename P::Part>(values + i) > cut ? bit : LaneBits{};
+      passed |= passes(load<typename P::Part>(values + i)) ? bit : LaneBits{};
     }
     Bits lanes[P::kLanes];
     store(lanes, passed);
@@ -68,9 +70,19 @@ int filter_above(const T* values, int count, T threshold, const T* next, int* pl
   }
   for (int place = whole; place < count; ++place) {
     places[found] = place;
-    found += values[place] > threshold ? 1 : 0;
+    found += passes(values[place]) ? 1 : 0;
   }
   return found;
+}
+
+// Most scans have no upper bound, and a second comparison would cost them a sixth.
+template <typename T>
+int filter_scores(const T* values, int count, ScoreRange<T> range, const T* next, int* places) {
+  const auto above = [range](auto value) OPS_INLINE_LAMBDA { return value > range.above; };
+  const auto within = [&](auto value)
+                          OPS_INLINE_LAMBDA { return above(value) & (value <= range.up_to); };
+  return range.up_to == static_cast<T>(HUGE_VAL) ? filter(values, count, above, next, places)
+                                                 : filter(values, count, within, next, places);
 }
 
 }  // namespace
