@@ -1,4 +1,4 @@
-// A stable counting sort, which groups ROIs by plane and boxes by class.
+// A stable counting sort, which groups ROIs by plane or band, and boxes by class.
 #pragma once
 
 #include <numeric>
@@ -12,10 +12,18 @@ class Buckets {
  public:
   // Item i goes to `bucket_of(i)`, which is called twice.
   template <typename BucketOf>
-  Buckets(int items, int buckets, const BucketOf& bucket_of) : items_(items), starts_(buckets + 2) {
-    for (int item = 0; item < items; ++item) ++starts_[bucket_of(item) + 2];
+  Buckets(int items, int buckets, const BucketOf& bucket_of)
+      : Buckets(buckets, [&](const auto& put) {
+          for (int item = 0; item < items; ++item) put(item, bucket_of(item));
+        }) {}
+
+  // `deal(put)` calls `put(item, bucket)` for each of an item's buckets. It is called twice.
+  template <typename Deal>
+  Buckets(int buckets, const Deal& deal) : starts_(int64_t{buckets} + 2) {
+    deal([&](int /*item*/, int bucket) { ++starts_[bucket + 2]; });
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-    for (int item = 0; item < items; ++item) items_[starts_[bucket_of(item) + 1]++] = item;
+    items_.resize(starts_.back());
+    deal([&](int item, int bucket) { items_[starts_[bucket + 1]++] = item; });
   }
 
   // Some items of one bucket.
@@ -28,14 +36,15 @@ class Buckets {
     Items slice(int from, int most) const { return {first + from, min(most, count - from)}; }
   };
 
-  // In ascending order.
+  // In the order in which they were put.
   Items operator[](int bucket) const {
-    return {items_.data() + starts_[bucket], starts_[bucket + 1] - starts_[bucket]};
+    const int64_t start = starts_[bucket];
+    return {items_.data() + start, static_cast<int>(starts_[bucket + 1] - start)};
   }
 
  private:
   std::vector<int> items_;
-  std::vector<int> starts_;
+  std::vector<int64_t> starts_;
 };
 
 }  // namespace detection_ops::cpu

@@ -39,4 +39,13 @@ void for_each_task(int64_t tasks, const Run& run) {
   for_each_task<NoState>(tasks, [&](int64_t task, NoState& /*state*/) { run(task); });
 }
 
+// Calls `run(span)` on runs of at most `grain` that cover [0, count), in any order.
+template <typename Run>
+void for_each_span(int count, int grain, const Run& run) {
+  for_each_task(ceil_div(int64_t{count}, grain), [&](int64_t task) {
+    const int begin = static_cast<int>(task) * grain;
+    run(Span{begin, begin + min(grain, count - begin)});
+  });
+}
+
 }  // namespace detection_ops::cpu

@@ -1,6 +1,8 @@
 // Moves a block of channels between an [N, C, H, W] tensor and the inner loops.
 #pragma once
 
+#include <cstring>
+
 #include "cpu/common/memory.h"
 #include "cpu/common/threads.h"
 #include "cpu/roi/simd/kernels.h"
@@ -12,6 +14,11 @@ namespace detection_ops::cpu {
 // Whether a map's rows can be flattened into one.
 inline bool rows_contiguous(const View4d& maps) {
   return maps.stride_y == maps.width * maps.stride_x;
+}
+
+// Whether each map is dense, in NHWC.
+inline bool is_channels_last(const View4d& maps) {
+  return maps.stride_c == 1 && maps.stride_x == maps.channels && rows_contiguous(maps);
 }
 
 // The channels `channels` of map `n`.
@@ -56,10 +63,14 @@ struct ChannelBlock {
     for (int y = 0; y < maps.height; ++y) pack_run(y, {0, maps.width}, dense(copy));
   }
 
+  bool worth_prefetching() const {
+    const int64_t bytes = size() * int64_t{sizeof(T)};
+    return bytes >= tuning::kMinPrefetchBytes && bytes <= tuning::kMaxPrefetchBytes;
+  }
+
   // For the bins of one ROI, which lie far from those of the last. Only dense tensors gain.
   void prefetch() const {
     constexpr int64_t kSize = sizeof(T);
-    if (size() * kSize > tuning::kMaxPrefetchBytes) return;
     if (maps.stride_c == maps.area())
       return cpu::prefetch(maps.at<T>(n, channels.begin), size() * kSize);
     for (int y = 0; maps.stride_c == 1 && y < maps.height; ++y) {
@@ -69,9 +80,27 @@ struct ChannelBlock {
     }
   }
 
+  // Calls `visit(data, bytes)` for the memory of some rows. The tensor must be dense, and if it is
+  // NHWC then these are all its channels.
+  template <typename Visit>
+  void for_each_extent(Span rows, const Visit& visit) const {
+    const int together = rows.size() == maps.height || maps.stride_c == 1 ? channels.size() : 1;
+    const int64_t bytes = int64_t{rows.size()} * maps.width * together * int64_t{sizeof(T)};
+    for (int c = channels.begin; c < channels.end; c += together)
+      visit(maps.at<T>(n, c, rows.begin), bytes);
+  }
+
+  void clear(Span rows) const {
+    for_each_extent(rows, [](void* data, int64_t bytes) { std::memset(data, 0, bytes); });
+  }
+
   // The tensor must be dense.
-  void unpack(const Wide<T>* copy) const {
-    copies().unpack(copy, maps.area(), channels.size(), matrix<T>(0, 0));
+  void unpack(const Wide<T>* copy) const { unpack(copy, {0, maps.height}); }
+
+  // From a copy of these rows alone.
+  void unpack(const Wide<T>* copy, Span rows) const {
+    copies().unpack(copy, int64_t{rows.size()} * maps.width, channels.size(),
+                    matrix<T>(rows.begin, 0));
   }
 
  private:

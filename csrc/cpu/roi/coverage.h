@@ -24,7 +24,7 @@ class Coverage {
       std::fill(row + footprint.columns.begin / kCell, row + ceil_div(footprint.columns.end, kCell),
                 1);
     }
-    tallest_ = max(tallest_, bands_.spanned_by(footprint.rows));
+    tallest_ = max(tallest_, bands_.holding(footprint.rows).size());
   }
 
   // The rows that a ring buffer needs, to hold any ROI that ends in its latest band: a power of
@@ -39,8 +39,7 @@ class Coverage {
   template <typename T>
   void stage(const ChannelBlock<T>& features, int band, HwcView<Wide<T>> copy) const {
     const View4d& maps = features.maps;
-    const int top = band * bands_.rows();
-    const int bottom = top + min(bands_.rows(), maps.height - top);
+    const auto [top, bottom] = bands_.rows_of({band, band + 1}, maps.height);
     const int together = rows_contiguous(maps) ? bottom - top : 1;
     for (int y = top; y < bottom; y += together) {
       for_each_run({y, y + together}, maps.width,

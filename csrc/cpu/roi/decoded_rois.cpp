@@ -1,15 +1,21 @@
 #include "cpu/roi/decoded_rois.h"
 
+#include <algorithm>
 #include <sstream>
 #include <stdexcept>
+#include <vector>
+
+#include "cpu/common/threads.h"
+#include "cpu/roi/tuning.h"
 
 namespace detection_ops::cpu {
 namespace {
 
-[[noreturn]] void refuse(const RoiProblem& problem, const BoxTable& boxes, int row,
-                         RoiStatus status) {
+[[noreturn]] void refuse(const RoiProblem& problem, int k, RoiStatus status) {
   const RoiDecoder& decoder = problem.rois.decoder;
-  const int k = boxes.first_roi + row;
+  const std::vector<BoxTable>& tables = problem.rois.tables;
+  const BoxTable& boxes = *std::find_if(
+      tables.rbegin(), tables.rend(), [&](const BoxTable& table) { return table.first_roi <= k; });
   std::ostringstream message;
   message.precision(12);
   if (status == RoiStatus::kBadLevel) {
@@ -18,23 +24,35 @@ namespace {
   } else {
     message << problem.op << ": the image index of boxes row " << k
             << " must be -1 (padding) or within the batch of " << decoder.images << ", got "
-            << boxes.image_of(row);
+            << boxes.image_of(k - boxes.first_roi);
   }
   throw std::out_of_range(message.str());
 }
 
-std::vector<Roi> decode(const RoiProblem& problem) {
-  std::vector<Roi> rois;
-  rois.reserve(problem.rois.count);
-  for (const BoxTable& boxes : problem.rois.tables) {
-    for (int row = 0; row < boxes.table.rows; ++row) {
-      const RoiStatus status = rois.emplace_back(problem.rois.decoder(boxes, row)).status;
-      if (status == RoiStatus::kBadImage || status == RoiStatus::kBadLevel) {
-        refuse(problem, boxes, row, status);
-      }
-    }
+void decode(const RoiDecoder& decoder, BoxTable boxes, Span rows, Roi* rois) {
+  const auto decode_as = [&](DType dtype) {
+    boxes.table.dtype = dtype;
+    for (int row = rows.begin; row < rows.end; ++row) rois[row] = decoder(boxes, row);
+  };
+  // A constant type spares each coordinate a switch.
+  boxes.table.dtype == DType::kFloat32 ? decode_as(DType::kFloat32) : decode_as(boxes.table.dtype);
+}
+
+const Roi* decode(const RoiSource& source, Roi* rois) {
+  for (const BoxTable& boxes : source.tables) {
+    for_each_span(boxes.table.rows, tuning::kRoisPerTask,
+                  [&](Span rows) { decode(source.decoder, boxes, rows, rois + boxes.first_roi); });
   }
   return rois;
+}
+
+// Rejected ROIs come after the last plane.
+Buckets sort_by_plane(const RoiProblem& problem, const Roi* rois) {
+  const RoiDecoder& decoder = problem.rois.decoder;
+  return {problem.rois.count, decoder.planes() + 1, [&](int k) {
+            return rois[k].status == RoiStatus::kValid ? decoder.plane_of(rois[k])
+                                                       : decoder.planes();
+          }};
 }
 
 }  // namespace
@@ -42,10 +60,13 @@ std::vector<Roi> decode(const RoiProblem& problem) {
 Rois::Rois(const RoiProblem& problem)
     : images_(problem.rois.decoder.images),
       plane_count_(problem.rois.decoder.planes()),
-      rois_(decode(problem)),
-      planes_(problem.rois.count, plane_count_ + 1, [&](int k) {
-        const Roi& roi = rois_[k];
-        return roi.status == RoiStatus::kValid ? problem.rois.decoder.plane_of(roi) : plane_count_;
-      }) {}
+      rois_(decode(problem.rois, memory_.reserve(problem.rois.count))),
+      planes_(sort_by_plane(problem, rois_)) {
+  for (const int k : rejected()) {
+    const RoiStatus status = rois_[k].status;
+    if (status == RoiStatus::kBadImage || status == RoiStatus::kBadLevel)
+      refuse(problem, k, status);
+  }
+}
 
 }  // namespace detection_ops::cpu

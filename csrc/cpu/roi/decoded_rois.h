@@ -1,10 +1,10 @@
 // Decoded ROIs, grouped by the plane (level and image) that they read.
 #pragma once
 
-#include <vector>
-
 #include "core/roi/problems.h"
 #include "cpu/common/buckets.h"
+#include "cpu/common/memory.h"
+#include "cpu/roi/tuning.h"
 
 namespace detection_ops::cpu {
 
@@ -23,8 +23,19 @@ class Rois {
  private:
   int images_;
   int plane_count_;
-  std::vector<Roi> rois_;
+  Scratch<Roi> memory_;
+  const Roi* rois_;
   Buckets planes_;
 };
+
+// Calls `visit(k, weight)` for an even sample of some ROIs, where each stands for `weight` of them.
+// Plans rest on such estimates, so that they take no pass over the ROIs.
+template <typename Visit>
+void for_each_sample(Buckets::Items rois, const Visit& visit) {
+  const int samples = min(rois.count, tuning::kPlanSamples);
+  for (int64_t i = 0; i < samples; ++i) {
+    visit(rois.first[i * rois.count / samples], static_cast<double>(rois.count) / samples);
+  }
+}
 
 }  // namespace detection_ops::cpu

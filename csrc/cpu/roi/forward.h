@@ -16,6 +16,7 @@
 //   prepare(problem, k, roi, maps)         works out the ROI's bins
 //   pool(problem, k, channels, map, bins)  fills them for some channels
 //   static reads(grid, footprint)          estimates the pixels that this takes, per channel
+//   static prefetch(grid, roi, lookahead)  starts on those pixels, if they are few
 //   static kStreams                        whether it goes along whole rows of the ROI
 #pragma once
 
@@ -25,6 +26,7 @@
 #include "cpu/roi/channel_block.h"
 #include "cpu/roi/coverage.h"
 #include "cpu/roi/decoded_rois.h"
+#include "cpu/roi/lookahead.h"
 #include "cpu/roi/variants.h"
 
 namespace detection_ops::cpu {
@@ -159,12 +161,11 @@ class Forward {
     if (maps.channels < tuning::kNarrowChannels) return false;
     double reads = 0;
     double reached = 0;
-    for (const int k : rois) {
+    for_each_sample(rois, [&](int k, double weight) {
       const Footprint pixels = footprint(k, maps);
-      reads += Pooler::reads(problem_.grid, pixels);
-      reached +=
-          static_cast<double>(pixels.rows.size()) * (pixels.columns.size() + tuning::kCoverageCell);
-    }
+      reads += weight * Pooler::reads(problem_.grid, pixels);
+      reached += weight * pixels.rows.size() * (pixels.columns.size() + tuning::kCoverageCell);
+    });
     return reads > tuning::kStagingCost * min(reached, static_cast<double>(maps.area()));
   }
 
@@ -234,24 +235,33 @@ class Forward {
     const bool whole = task.strategy == Strategy::kStagedMap;
     const int in_place = maps.stride_c == 1 ? tuning::kInPlaceChannels : tuning::kNchwChannels;
     const int depth = whole ? staged_map_depth() : in_place;
-    for (const int k : task.rois) {
+    const Lookahead<const W> ahead(
+        whole ? HwcView<const W>{} : task.features.template in_place<const W>(),
+        {0, whole ? 0 : maps.height}, maps.width, maps.channels);
+    for (int i = 0; i < task.rois.count; ++i) {
+      if (ahead.max_rows() > 0 && i + tuning::kLookaheadRois < task.rois.count) {
+        Pooler::prefetch(problem_.grid, rois_[task.rois.first[i + tuning::kLookaheadRois]], ahead);
+      }
+      const int k = task.rois.first[i];
       worker.pooler.prepare(problem_, k, rois_[k], maps);
       for (int c = 0; c < maps.channels; c += depth) {
         const ChannelBlock<T> some = task.features.part(c, depth);
-        pool(k, some.channels,
-             whole ? some.dense(task.whole + c * maps.area()) : some.template in_place<const W>(),
-             worker);
+        if (whole) {
+          pool(k, some.channels, some.dense(task.whole + c * maps.area()), worker);
+        } else {
+          pool(k, some.channels, some.template in_place<const W>(), worker);
+        }
       }
     }
   }
 
-  void pool(int k, Span channels, HwcView<const W> map, Worker& worker) const {
+  OPS_INLINE void pool(int k, Span channels, const HwcView<const W>& map, Worker& worker) const {
     const ChannelBlock<T> output = {problem_.pooled, k, channels};
     const bool vectors = map.stride_c == 1 && channels.size() >= tuning::kNarrowChannels;
     const bool in_place =
         ChannelBlock<T>::kUsableInPlace && (output.maps.stride_c == 1 || !vectors);
     // Scalar loops in place write too few bytes at a time for this to be worth its calls.
-    if (vectors || !in_place) output.prefetch();
+    if ((vectors || !in_place) && output.worth_prefetching()) output.prefetch();
     if (in_place) {
       return worker.pooler.pool(problem_, k, channels, map, output.template in_place<W>());
     }

@@ -17,6 +17,7 @@ template <typename T>
 class AlignPooler {
  public:
   static constexpr bool kStreams = true;
+  static constexpr double kNchwAddCost = 1;
 
   static double reads(const AlignGrid& grid, const Footprint& footprint) {
     const auto taps = [&](int bins, Span pixels) {
@@ -29,36 +30,64 @@ class AlignPooler {
     return reads(grid, footprint);
   }
 
+  // It lays out the taps, and perhaps transposes the bins.
+  static double adds_per_revisit(const AlignGrid& grid) {
+    return tuning::kAddsPerAxisBin * (grid.height + grid.width) + 0.5 * grid.height * grid.width;
+  }
+
   static bool adds_densely(const AlignGrid& /*grid*/, const Footprint& /*footprint*/) {
     return true;
   }
 
-  template <typename Problem>
-  void prepare(const WithTaps<T, Problem>& problem, int k, const Roi& roi, const View4d& maps) {
-    taps_ = problem.taps.find(k, roi, maps, store_);
+  // With few samples, the rows that they read lie around the middle.
+  template <typename Value>
+  OPS_INLINE static void prefetch(const AlignGrid& grid, const Roi& roi,
+                                  const Lookahead<Value>& ahead) {
+    const double samples =
+        grid.sampling_ratio > 0 ? double{1} * grid.sampling_ratio * grid.height : HUGE_VAL;
+    const double rows = min(roi.y2 - roi.y1 + 2, 2 * samples);
+    ahead.fetch_rows(roi, (roi.y1 + roi.y2 - rows) / 2 + (grid.aligned ? 0.5 : 1), rows);
   }
 
-  void pool(const RoiAlignForward& /*problem*/, int /*k*/, Span channels, HwcView<const T> map,
-            HwcView<T> bins) {
-    const int64_t line = int64_t{taps_.columns.footprint.size()} * channels.size();
+  OPS_INLINE static void prefetch(const RoiAlignBackward& problem, int /*k*/, const Roi& roi,
+                                  const Tile& /*tile*/, const Lookahead<T>& ahead) {
+    prefetch(problem.grid, roi, ahead);
+  }
+
+  template <typename Problem>
+  void prepare(const WithTaps<T, Problem>& problem, int k, const Roi& roi, const View4d& maps) {
+    taps_ = &problem.taps.find(k, roi, maps, store_);
+  }
+
+  void pool(const RoiAlignForward& /*problem*/, int /*k*/, Span channels,
+            const HwcView<const T>& map, const HwcView<T>& bins) {
+    const int64_t line = int64_t{taps_->columns.footprint.size()} * channels.size();
     T* lines = lines_.reserve(clamp(line, tuning::kLineBufferL1Values, tuning::kMaxLineBuffer));
-    kernels_.align_forward(choose_method(map, channels.size(), bins), map, taps_.rows,
-                           taps_.columns, channels.size(), bins, lines);
+    kernels_.align_forward(choose_method(map, channels.size(), bins), map, taps_->rows,
+                           taps_->columns, channels.size(), bins, lines);
+  }
+
+  static Span rows_reached(const RoiAlignBackward& problem, int /*k*/, const Roi& roi,
+                           const View4d& maps) {
+    return problem.grid.rows(roi, maps.height).footprint();
   }
 
   void scatter(const WithTaps<T, RoiAlignBackward>& problem, int k, const Roi& roi,
-               const View4d& maps, Span channels, HwcView<const T> bins, HwcView<T> sums) {
-    prepare(problem, k, roi, maps);
-    kernels_.align_backward(bins, taps_.rows, taps_.columns, channels.size(), sums);
+               const Tile& tile, const HwcView<const T>& bins, const HwcView<T>& sums) {
+    prepare(problem, k, roi, tile.maps);
+    kernels_.align_backward(bins, taps_->rows, taps_->columns, tile.channels.size(), sums,
+                            tile.rows);
   }
 
  private:
-  AlignMethod choose_method(HwcView<const T> map, int channels, HwcView<T> bins) const {
-    const AxisTaps<T>& columns = taps_.columns;
+  AlignMethod choose_method(const HwcView<const T>& map, int channels,
+                            const HwcView<T>& bins) const {
+    const AxisTaps<T>& columns = taps_->columns;
     const int64_t width = columns.footprint.size();
     // A map with no rows has a null address, which cannot be offset to a column.
-    if (width == 0 || taps_.rows.footprint.empty()) return AlignMethod::kDirect;
+    if (width == 0 || taps_->rows.footprint.empty()) return AlignMethod::kDirect;
     const int64_t taps = columns.starts[columns.bins];
+    if (taps * taps_->rows.bins < tuning::kLineMinTaps) return AlignMethod::kDirect;
     // Vectors along a row are worth some columns that no bin reads. Several channels can share
     // their loops instead, which is quicker for short rows.
     const bool long_rows = channels == 1 || taps >= tuning::kNchwLineMinTaps;
@@ -76,7 +105,7 @@ class AlignPooler {
 
   const RoiKernels<T>& kernels_ = simd_table<RoiSimd>();
   TapStore<T> store_;
-  RoiTaps<T> taps_ = {};
+  const RoiTaps<T>* taps_ = nullptr;
   Scratch<T> lines_;
 };
 

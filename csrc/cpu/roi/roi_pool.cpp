@@ -1,6 +1,7 @@
 #include "cpu/roi/backward.h"
 #include "cpu/roi/forward.h"
 #include "cpu/roi/solve.h"
+#include "cpu/roi/unpool.h"
 #include "cpu/roi/variants.h"
 
 namespace detection_ops::cpu {
@@ -45,12 +46,17 @@ class MaxPooler {
     return BinSpans::pixels(grid, footprint);
   }
 
+  OPS_INLINE static void prefetch(const PoolGrid& /*grid*/, const Roi& roi,
+                                  const Lookahead<const T>& ahead) {
+    ahead.fetch_rows(roi, roi.y1 + 0.5, roi.y2 - roi.y1 + 2);
+  }
+
   void prepare(const RoiPoolForward& problem, int /*k*/, const Roi& roi, const View4d& maps) {
     spans_.list(problem.grid, roi, maps);
   }
 
-  void pool(const RoiPoolForward& problem, int k, Span channels, HwcView<const T> map,
-            HwcView<T> bins) {
+  void pool(const RoiPoolForward& problem, int k, Span channels, const HwcView<const T>& map,
+            const HwcView<T>& bins) {
     const ChannelBlock<int32_t> argmax = {problem.argmax, k, channels};
     kernels_.pool_forward(map, problem.features.maps[0].width, spans_.rows(), spans_.columns(),
                           channels.size(), bins,
@@ -67,6 +73,8 @@ class MaxPooler {
 template <typename T>
 class MaxScatterer {
  public:
+  static constexpr double kNchwAddCost = tuning::kPoolNchwAddCost;
+
   static double adds(const PoolGrid& grid, const Footprint& /*footprint*/) {
     return static_cast<double>(grid.height) * grid.width;
   }
@@ -75,28 +83,79 @@ class MaxScatterer {
     return BinSpans::pixels(grid, footprint) <= tuning::kDenseBinMaxPixels * adds(grid, footprint);
   }
 
-  void scatter(const RoiPoolBackward& problem, int k, const Roi& roi, const View4d& maps,
-               Span channels, HwcView<const T> bins, HwcView<T> sums) {
+  // Only an argmax tells which band it is in.
+  static double adds_per_revisit(const PoolGrid& grid) { return adds(grid, {}); }
+
+  // From the argmax, since the caller may give one that strays from its ROI.
+  static Span rows_reached(const RoiPoolBackward& problem, int k, const Roi& /*roi*/,
+                           const View4d& maps) {
+    const Span pixels = pixels_named(problem.argmax, k, static_cast<int>(maps.area()));
+    if (pixels.empty()) return {0, 0};
+    return {pixels.begin / maps.width, (pixels.end - 1) / maps.width + 1};
+  }
+
+  // One bin stands for its row.
+  OPS_INLINE static void prefetch(const RoiPoolBackward& problem, int k, const Roi& /*roi*/,
+                                  const Tile& tile, const Lookahead<T>& ahead) {
+    const int channels = tile.channels.size();
+    if (problem.grid.height > ahead.max_rows() || channels >= tuning::kNarrowChannels) return;
+    for (int i = 0; i < problem.grid.height; ++i) {
+      for (int c = 0; c < channels; ++c) {
+        ahead.fetch_pixel(*problem.argmax.at<int32_t>(k, tile.channels.begin + c, i), c);
+      }
+    }
+  }
+
+  OPS_INLINE void scatter(const RoiPoolBackward& problem, int k, const Roi& roi, const Tile& tile,
+                          const HwcView<const T>& bins, const HwcView<T>& sums) {
     const PoolGrid grid = problem.grid;
-    const ArgmaxView argmax_view = view_argmax(problem.argmax, k, channels, maps);
-    const int depth = channels.size();
-    const bool vectors = kernels_.unpool_masked != nullptr && depth >= tuning::kNarrowChannels &&
-                         argmax_view.argmax.stride_c == 1 && sums.stride_c == 1;
-    if (vectors &&
-        variants::masked_scatter.choose(adds_densely(grid, footprint_of(grid, roi, maps)))) {
-      spans_.list(grid, roi, maps);
+    const ArgmaxView argmax_view = view_argmax(problem.argmax, k, tile);
+    const int depth = tile.channels.size();
+    // With a constant depth, as of a mask or a colour image, the loop over channels vanishes.
+    if (depth == 1) return unpool_scalar(bins, argmax_view, grid.height, grid.width, 1, sums);
+    if (depth == 3) return unpool_scalar(bins, argmax_view, grid.height, grid.width, 3, sums);
+    if (depth < tuning::kNarrowChannels) {
+      return unpool_scalar(bins, argmax_view, grid.height, grid.width, depth, sums);
+    }
+    const bool adjacent = argmax_view.argmax.stride_c == 1 && sums.stride_c == 1;
+    if (adjacent && kernels_.unpool_masked != nullptr &&
+        variants::masked_scatter.choose(adds_densely(grid, footprint_of(grid, roi, tile.maps)))) {
+      spans_.list(grid, roi, tile.maps);
       kernels_.unpool_masked(bins, argmax_view, spans_.rows(), spans_.columns(), depth, sums);
     } else {
-      kernels_.unpool_scalar(bins, argmax_view, grid.height, grid.width, depth, sums);
+      kernels_.unpool_block(bins, argmax_view, grid.height, grid.width, depth, sums);
     }
   }
 
  private:
-  // The next ROI is usually on this map too. With all its channels, the hardware prefetches it.
-  static ArgmaxView view_argmax(const View4d& argmax, int k, Span channels, const View4d& maps) {
-    const bool fetches = k + 1 < argmax.count && channels.size() < argmax.channels;
-    return {ChannelBlock<int32_t>{argmax, k, channels}.in_place<const int32_t>(),
-            fetches ? argmax.stride_n : 0, maps.width, static_cast<uint32_t>(maps.area())};
+  // From the lowest to the highest of ROI k's argmax that is within a map of this area.
+  static Span pixels_named(const View4d& argmax, int k, int area) {
+    int32_t lowest = area;
+    int32_t highest = -1;
+    const auto include = [&](const int32_t* pixels, int64_t count, int64_t stride) {
+      for (int64_t i = 0; i < count; ++i) {
+        const int32_t pixel = pixels[i * stride];
+        lowest = min(lowest, pixel < 0 ? area : pixel);
+        highest = max(highest, pixel);
+      }
+    };
+    if (is_channels_last(argmax)) {
+      include(argmax.at<int32_t>(k), argmax.area() * argmax.channels, 1);
+    } else {
+      for (int i = 0; i < argmax.height; ++i) {
+        for (int j = 0; j < argmax.width; ++j) {
+          include(argmax.at<int32_t>(k, 0, i, j), argmax.channels, argmax.stride_c);
+        }
+      }
+    }
+    return {lowest, min(highest, area - 1) + 1};
+  }
+
+  // The next ROI is usually in this tile too. With all its channels, the hardware prefetches it.
+  static ArgmaxView view_argmax(const View4d& argmax, int k, const Tile& tile) {
+    const bool fetches = k + 1 < argmax.count && tile.channels.size() < argmax.channels;
+    return {ChannelBlock<int32_t>{argmax, k, tile.channels}.in_place<const int32_t>(),
+            fetches ? argmax.stride_n : 0, tile.maps.width, tile.rows};
   }
 
   const RoiKernels<T>& kernels_ = simd_table<RoiSimd>();

@@ -1,8 +1,6 @@
 // ROIAlign's taps, laid out for the inner loops.
 #pragma once
 
-#include <vector>
-
 #include "cpu/roi/channel_block.h"
 #include "cpu/roi/decoded_rois.h"
 #include "cpu/roi/variants.h"
@@ -20,28 +18,35 @@ template <typename T>
 class TapStore {
  public:
   static int64_t slot_bytes(const AlignGrid& grid, int64_t max_taps) {
-    return max_taps * int64_t{sizeof(Tap<T>)} + starts_in(grid) * int64_t{sizeof(int64_t)};
+    return max_taps * int64_t{sizeof(Tap<T>)} + starts_in(grid) * int64_t{sizeof(int64_t)} +
+           int64_t{sizeof(RoiTaps<T>)};
   }
 
   void reserve(int slots, const AlignGrid& grid, int64_t max_taps) {
     max_taps_ = max_taps;
     taps_ = tap_memory_.reserve(slots * max_taps);
     starts_ = start_memory_.reserve(slots * starts_in(grid));
+    rois_ = roi_memory_.reserve(slots);
   }
 
-  RoiTaps<T> fill(int slot, const AlignGrid& grid, const AlignAxis& rows,
-                  const AlignAxis& columns) {
+  // The result is written in place: a copy of it would stall on store forwarding.
+  OPS_INLINE const RoiTaps<T>& fill(int slot, const AlignGrid& grid, const AlignAxis& rows,
+                                    const AlignAxis& columns) {
     Tap<T>* taps = taps_ + slot * max_taps_;
     int64_t* starts = starts_ + slot * starts_in(grid);
-    const AxisTaps<T> down = lay_out(rows, grid.height, taps, starts);
-    return {down,
-            lay_out(columns, grid.width, taps + starts[grid.height], starts + grid.height + 1)};
+    RoiTaps<T>& roi = rois_[slot];
+    lay_out(rows, grid.height, taps, starts, roi.rows);
+    lay_out(columns, grid.width, taps + starts[grid.height], starts + grid.height + 1, roi.columns);
+    return roi;
   }
+
+  const RoiTaps<T>& operator[](int slot) const { return rois_[slot]; }
 
  private:
   static int64_t starts_in(const AlignGrid& grid) { return int64_t{grid.height} + grid.width + 2; }
 
-  static AxisTaps<T> lay_out(const AlignAxis& axis, int bins, Tap<T>* taps, int64_t* starts) {
+  OPS_INLINE static void lay_out(const AlignAxis& axis, int bins, Tap<T>* taps, int64_t* starts,
+                                 AxisTaps<T>& result) {
     int64_t count = 0;
     Span footprint = {INT32_MAX, 0};
     for (int bin = 0; bin < bins; ++bin) {
@@ -52,13 +57,15 @@ class TapStore {
       });
     }
     starts[bins] = count;
-    return {taps, starts, bins, count > 0 ? footprint : Span{0, 0}};
+    result = {taps, starts, bins, count > 0 ? footprint : Span{0, 0}};
   }
 
   Scratch<Tap<T>> tap_memory_;
   Scratch<int64_t> start_memory_;
+  Scratch<RoiTaps<T>> roi_memory_;
   Tap<T>* taps_ = nullptr;
   int64_t* starts_ = nullptr;
+  RoiTaps<T>* rois_ = nullptr;
   int64_t max_taps_ = 0;
 };
 
@@ -76,29 +83,27 @@ class TapTable {
     for (int level = 0; level < features.levels; ++level) {
       max_taps = max(max_taps, grid_.max_taps(features.maps[level]));
     }
-    const int64_t bytes = TapStore<T>::slot_bytes(grid_, max_taps) + int64_t{sizeof(RoiTaps<T>)};
+    const int64_t bytes = TapStore<T>::slot_bytes(grid_, max_taps);
     const int64_t bins = problem.pooled.area() * problem.pooled.channels;
     const bool small = bytes * tuning::kSharedTapsMinRatio <= bins * int64_t{sizeof(T)};
     if (!variants::shared_taps.choose(small)) return;
 
     const int count = problem.rois.count;
     store_.reserve(count, grid_, max_taps);
-    shared_.resize(count);
-    for_each_task(ceil_div(int64_t{count}, tuning::kSharedTapsPerTask), [&](int64_t task) {
-      const int64_t end = min((task + 1) * tuning::kSharedTapsPerTask, count);
-      for (auto k = static_cast<int>(task * tuning::kSharedTapsPerTask); k < end; ++k) {
+    shared_ = true;
+    for_each_span(count, tuning::kSharedTapsPerTask, [&](Span some) {
+      for (int k = some.begin; k < some.end; ++k) {
         const Roi& roi = rois[k];
         if (roi.status != RoiStatus::kValid) continue;
         const View4d& maps = features.maps[roi.level];
-        shared_[k] =
-            store_.fill(k, grid_, grid_.rows(roi, maps.height), grid_.columns(roi, maps.width));
+        store_.fill(k, grid_, grid_.rows(roi, maps.height), grid_.columns(roi, maps.width));
       }
     });
   }
 
   // If the taps are not shared, they last until `own` is next used.
-  RoiTaps<T> find(int k, const Roi& roi, const View4d& maps, TapStore<T>& own) const {
-    if (!shared_.empty()) return shared_[k];
+  const RoiTaps<T>& find(int k, const Roi& roi, const View4d& maps, TapStore<T>& own) const {
+    if (shared_) return store_[k];
     const AlignAxis rows = grid_.rows(roi, maps.height);
     const AlignAxis columns = grid_.columns(roi, maps.width);
     own.reserve(1, grid_, max_taps(grid_.height, rows) + max_taps(grid_.width, columns));
@@ -112,7 +117,7 @@ class TapTable {
 
   AlignGrid grid_;
   TapStore<T> store_;
-  std::vector<RoiTaps<T>> shared_;
+  bool shared_ = false;
 };
 
 }  // namespace detection_ops::cpu

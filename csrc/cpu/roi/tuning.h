@@ -14,6 +14,8 @@ constexpr int kInPlaceChannels = 1024;
 constexpr int kNchwChannels = 8;
 // Staging a pixel costs about this fraction of reading or adding to it in place, without vectors.
 constexpr double kStagingCost = 0.5;
+// ROIPool's additions to NCHW seldom share a cache line, and so cost this many times more.
+constexpr double kPoolNchwAddCost = 2.5;
 // A map is output-bound where its ROIs' bins are this many times its size, and at least this many
 // bytes.
 constexpr int kOutputBoundMinRatio = 8;
@@ -37,8 +39,36 @@ constexpr int kSharedTapsPerTask = 64;
 // One task takes all channels of an NHWC gradient, if that map has at most this share of one
 // thread's ROIs.
 constexpr double kUnsplitMapMaxShare = 1.25;
-// The most bytes of one ROI's bins that are prefetched.
+// The fewest and the most bytes of one ROI's bins that are prefetched.
+constexpr int64_t kMinPrefetchBytes = 16;
 constexpr int64_t kMaxPrefetchBytes = 128 << 10;
+// On a map of this many bytes, an ROI of at most this many cache lines is prefetched, this many
+// ROIs ahead.
+constexpr double kLookaheadMinBytes = 512 << 10;
+constexpr int kLookaheadMaxLines = 24;
+constexpr int kLookaheadRois = 8;
+// A gradient's tile takes about this many bytes, to stay in cache while it is added to.
+constexpr double kTileBytes = 1 << 20;
+// That is not worth it for fewer bands than this, or in place for fewer additions to a pixel.
+constexpr int kMinBandsForCache = 4;
+constexpr double kSparseAddsPerPixel = 1.0 / 16;
+// A map with too few blocks of channels for its share of the threads has this many tiles for each.
+constexpr double kTilesPerThread = 2;
+// An ROI is visited once for each band that it reaches. For the cache, and for the threads, the
+// extra visits may add this much to the work.
+constexpr double kMaxRevisitsForCache = 0.1;
+constexpr double kMaxRevisitsForThreads = 0.5;
+// Laying out the taps of a row or a column of bins costs about this many additions.
+constexpr double kAddsPerAxisBin = 4;
+// Tests that force bands on get this many rows in each.
+constexpr int kForcedBandRows = 4;
+// ROIs with fewer additions than this cost as much to bin as to add.
+constexpr double kMinBinnedAdds = 4;
+// A map's plan rests on this many of its ROIs.
+constexpr int kPlanSamples = 64;
+// A task decodes or bins this many ROIs. It bins as few as the second, to keep the threads busy.
+constexpr int kRoisPerTask = 4096;
+constexpr int kMinBinnedPerTask = 512;
 // Guided scheduling: a task takes a thread's share of the remaining ROIs over this divisor, and at
 // least this many output elements.
 constexpr int kGuidedChunkDivisor = 4;
@@ -51,6 +81,8 @@ constexpr double kParallelMinWork = 1 << 18;
 constexpr int64_t kMaxLineBuffer = 1 << 16;
 constexpr int kLineMinUsePercent = 90;
 constexpr int kNchwLineMinTaps = 48;
+// With fewer taps than this in all rows of bins, its loops cost more to start than they save.
+constexpr int kLineMinTaps = 8;
 // It keeps as many lines at once as fit in this many values, which stay in L1.
 constexpr int kLineBufferL1Values = 4096;
 // ROIPool tracks NaNs in registers of their own if a pack has at most this many vectors.

@@ -15,6 +15,8 @@ inline Variant row_sort("cpu.roi.row_sort");
 inline Variant ring_buffer("cpu.roi.ring_buffer");
 // Adds to an NHWC buffer, instead of to the gradient in place. Half types always do.
 inline Variant backward_staging("cpu.roi.backward_staging");
+// Cuts a gradient into bands of rows, with a list of ROIs each.
+inline Variant backward_bands("cpu.roi.backward_bands");
 // One task adds to all channels of an NHWC gradient.
 inline Variant all_channels("cpu.roi.all_channels");
 // Lays out the taps once, instead of for each block of channels.

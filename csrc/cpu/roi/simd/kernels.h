@@ -43,7 +43,7 @@ struct ArgmaxView {
   HwcView<const int32_t> argmax;
   int64_t prefetch_offset;  // to the next ROI's, in elements, or 0 for no prefetch
   int map_width;
-  uint32_t map_area;
+  Span band;  // the rows that are added to
 };
 
 enum class AlignMethod : uint8_t { kDirect, kSeparableNhwc, kSeparableNchw };
@@ -53,17 +53,18 @@ template <typename T>
 struct RoiKernels {
   // `lines` has room for the channels of the footprint's columns, or for tuning::kMaxLineBuffer
   // values, and for at least tuning::kLineBufferL1Values.
-  void (*align_forward)(AlignMethod method, HwcView<const T> map, const AxisTaps<T>& rows,
-                        const AxisTaps<T>& columns, int channels, HwcView<T> bins, T* lines);
-  // Adds to `map`. `bins` has adjacent channels.
-  void (*align_backward)(HwcView<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                         int channels, HwcView<T> map);
+  void (*align_forward)(AlignMethod method, const HwcView<const T>& map, const AxisTaps<T>& rows,
+                        const AxisTaps<T>& columns, int channels, const HwcView<T>& bins, T* lines);
+  // Adds to the rows `band` of `map`.
+  void (*align_backward)(const HwcView<const T>& bins, const AxisTaps<T>& rows,
+                         const AxisTaps<T>& columns, int channels, const HwcView<T>& map,
+                         Span band);
   // `argmax` has adjacent channels, or null data.
   void (*pool_forward)(HwcView<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
                        int channels, HwcView<T> bins, HwcView<int32_t> argmax);
-  // Adds to `map`, whose rows are contiguous. `bins` has adjacent channels.
-  void (*unpool_scalar)(HwcView<const T> bins, ArgmaxView argmax_view, int height, int width,
-                        int channels, HwcView<T> map);
+  // As `unpool_scalar` in unpool.h, for `bins` with adjacent channels.
+  void (*unpool_block)(HwcView<const T> bins, ArgmaxView argmax_view, int height, int width,
+                       int channels, HwcView<T> map);
   // Likewise, if `map` and the argmax have adjacent channels too. Null if vectors are too short.
   void (*unpool_masked)(HwcView<const T> bins, ArgmaxView argmax_view, AxisSpans rows,
                         AxisSpans columns, int channels, HwcView<T> map);

@@ -10,7 +10,7 @@ namespace {
 
 template <typename T>
 constexpr RoiKernels<T> make_kernels() {
-  RoiKernels<T> kernels = {align_forward<T>, align_backward<T>, pool_forward<T>, unpool_scalar<T>,
+  RoiKernels<T> kernels = {align_forward<T>, align_backward<T>, pool_forward<T>, unpool_block<T>,
                            nullptr};
   if constexpr (kHasMaskedScatter<T>) kernels.unpool_masked = unpool_masked<T>;
   return kernels;

@@ -17,6 +17,12 @@ struct TapRange {
       : first(axis.taps + axis.starts[bin]), last(axis.taps + axis.starts[bin + 1]) {}
   OPS_INLINE const Tap<T>* begin() const { return first; }
   OPS_INLINE const Tap<T>* end() const { return last; }
+  OPS_INLINE bool empty() const { return first == last; }
+
+  OPS_INLINE void clip(Span pixels) {
+    while (!empty() && first->pixel < pixels.begin) ++first;
+    while (!empty() && last[-1].pixel >= pixels.end) --last;
+  }
 };
 
 // Calls `visit(taps)`, with an array if they are few. They and their addresses then stay in
@@ -157,9 +163,18 @@ void align_direct(HwcView<const T> map, const AxisTaps<T>& rows, const AxisTaps<
   });
 }
 
+// One channel is too little work to hide the loops over packs, or the setting up of their
+// registers.
 template <typename T>
-void align_forward(AlignMethod method, HwcView<const T> map, const AxisTaps<T>& rows,
-                   const AxisTaps<T>& columns, int channels, HwcView<T> bins, T* lines) {
+void align_one_channel(const HwcView<const T>& map, const AxisTaps<T>& rows,
+                       const AxisTaps<T>& columns, const HwcView<T>& bins) {
+  for (int i = 0; i < rows.bins; ++i)
+    align_bins(map, TapRange<T>(rows, i), columns, 1, false, bins, i);
+}
+
+template <typename T>
+void align_forward(AlignMethod method, const HwcView<const T>& map, const AxisTaps<T>& rows,
+                   const AxisTaps<T>& columns, int channels, const HwcView<T>& bins, T* lines) {
   switch (method) {
     case AlignMethod::kSeparableNchw:
       for (int c = 0; c < channels; ++c) {
@@ -169,28 +184,36 @@ void align_forward(AlignMethod method, HwcView<const T> map, const AxisTaps<T>& 
     case AlignMethod::kSeparableNhwc:
       return align_separable(map, rows, columns, channels, bins, lines);
     case AlignMethod::kDirect:
+      if (channels == 1) return align_one_channel(map, rows, columns, bins);
       return align_direct(map, rows, columns, channels, map.stride_c == 1 && bins.stride_c == 1,
                           bins);
   }
 }
 
 template <typename T>
-void align_backward(HwcView<const T> bins, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
-                    int channels, HwcView<T> map) {
+void align_backward(const HwcView<const T>& bin_view, const AxisTaps<T>& rows,
+                    const AxisTaps<T>& columns, int channels, const HwcView<T>& map_view,
+                    Span band) {
+  // Copies, which no store can alias.
+  const HwcView<const T> bins = bin_view;
+  const HwcView<T> map = map_view;
   const auto scatter = [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
     for (int i = 0; i < rows.bins; ++i) {
-      const TapRange<T> row_taps(rows, i);
+      TapRange<T> row_taps(rows, i);
+      row_taps.clip(band);
+      if (row_taps.empty()) continue;
       for (int j = 0; j < columns.bins; ++j) {
         const TapRange<T> column_taps(columns, j);
         for_each_pack<T>(depth, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
           using P = decltype(pack);
           using V = typename P::Part;
           const HwcView<T> to = map.at_channel(c);
-          const T* bin = bins.at(i, j) + c;
+          const T* bin = bins.at_channel(c).at(i, j);
           for (const Tap<T> y : row_taps) {
             V share[P::kParts];
             OPS_UNROLL
-            for (int p = 0; p < P::kParts; ++p) share[p] = y.weight * load<V>(bin + p * P::kLanes);
+            for (int p = 0; p < P::kParts; ++p)
+              share[p] = y.weight * load<V>(bin + P::offset(p, bins.stride_c));
             for (const Tap<T> x : column_taps) {
               T* pixel = to.at(y.pixel, x.pixel);
               OPS_UNROLL
@@ -205,7 +228,7 @@ void align_backward(HwcView<const T> bins, const AxisTaps<T>& rows, const AxisTa
     }
   };
   if (channels == 1) return scatter(1, false);  // too little work to hide a loop over packs
-  with_static_depth(channels, map.stride_c == 1, scatter);
+  with_static_depth(channels, map.stride_c == 1 && bins.stride_c == 1, scatter);
 }
 
 }  // namespace

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "core/roi/pool_grid.h"
-#include "cpu/common/memory.h"
 #include "cpu/roi/simd/channel_loops.h"
 #include "cpu/roi/simd/kernels.h"
+#include "cpu/roi/unpool.h"
 
 namespace detection_ops::cpu {
 namespace {
@@ -91,35 +91,11 @@ void pool_forward(HwcView<const T> map, int map_width, AxisSpans rows, AxisSpans
   with_static_depth(channels, map.stride_c == 1 && bins.stride_c == 1, pool);
 }
 
-// Returns a bin's argmax, and prefetches the next ROI's, since a block's is strided. Prefetching
-// all its bins at once would stall.
-OPS_INLINE const int32_t* fetch(const ArgmaxView& argmax_view, int i, int j, int channels) {
-  const int32_t* pixels = argmax_view.argmax.at(i, j);
-  if (argmax_view.prefetch_offset != 0) {
-    prefetch(pixels + argmax_view.prefetch_offset, channels * int64_t{sizeof(int32_t)});
-  }
-  return pixels;
-}
-
-// Adds each channel of `bin` to its pixel, if there is one.
-template <typename T, typename Index>
-OPS_INLINE void scatter(const T* bin, const Index* pixels, int64_t stride, int channels,
-                        uint32_t map_area, HwcView<T> map) {
-  for (int c = 0; c < channels; ++c) {
-    const auto pixel = static_cast<uint32_t>(pixels[c * stride]);
-    if (pixel < map_area) map.data[pixel * map.stride_x + c * map.stride_c] += bin[c];
-  }
-}
-
 template <typename T>
-void unpool_scalar(HwcView<const T> bins, ArgmaxView argmax_view, int height, int width,
-                   int channels, HwcView<T> map) {
-  for (int i = 0; i < height; ++i) {
-    for (int j = 0; j < width; ++j) {
-      scatter(bins.at(i, j), fetch(argmax_view, i, j, channels), argmax_view.argmax.stride_c,
-              channels, argmax_view.map_area, map);
-    }
-  }
+void unpool_block(HwcView<const T> bins, ArgmaxView argmax_view, int height, int width,
+                  int channels, HwcView<T> map) {
+  bins.stride_c = 1;  // as a constant
+  unpool_scalar(bins, argmax_view, height, width, channels, map);
 }
 
 // Adds one pack of a bin's gradient to every pixel of the bin, masked to the channels whose argmax
@@ -151,7 +127,7 @@ OPS_INLINE void unpool_bin(const T* bin, const int32_t* argmax, ArgmaxView argma
       }
     }
   }
-  // Every argmax has now matched, unless it is not from this ROI's forward pass.
+  // Every argmax has now matched, unless it is in another band or not from this ROI's forward pass.
   Indices together = where[0];
   OPS_UNROLL
   for (int p = 1; p < P::kParts; ++p) together &= where[p];
@@ -159,7 +135,7 @@ OPS_INLINE void unpool_bin(const T* bin, const int32_t* argmax, ArgmaxView argma
   Index unmatched[P::kParts * P::kLanes];
   OPS_UNROLL
   for (int p = 0; p < P::kParts; ++p) store(unmatched + p * P::kLanes, where[p]);
-  scatter(bin, unmatched, 1, P::kParts * P::kLanes, argmax_view.map_area, map);
+  scatter(bin, 1, unmatched, 1, P::kParts * P::kLanes, argmax_view, map);
 }
 
 template <typename T>
@@ -171,15 +147,17 @@ void unpool_masked(HwcView<const T> bins, ArgmaxView argmax_view, AxisSpans rows
                    int channels, HwcView<T> map) {
   with_static_depth(channels, true, [&](int depth, bool adjacent) OPS_INLINE_LAMBDA {
     for (int i = 0; i < rows.bins; ++i) {
+      const Span ys = {max(rows.pixels[i].begin, argmax_view.band.begin),
+                       min(rows.pixels[i].end, argmax_view.band.end)};
       for (int j = 0; j < columns.bins; ++j) {
         const T* bin = bins.at(i, j);
         const int32_t* argmax = fetch(argmax_view, i, j, depth);
         for_each_pack<T>(depth, adjacent, [&](int c, auto pack) OPS_INLINE_LAMBDA {
           using P = decltype(pack);
           if constexpr (P::kLanes == 1) {
-            scatter(bin + c, argmax + c, 1, P::kParts, argmax_view.map_area, map.at_channel(c));
+            scatter(bin + c, 1, argmax + c, 1, P::kParts, argmax_view, map.at_channel(c));
           } else {
-            unpool_bin<P>(bin + c, argmax + c, argmax_view, rows.pixels[i], columns.pixels[j],
+            unpool_bin<P>(bin + c, argmax + c, argmax_view, ys, columns.pixels[j],
                           map.at_channel(c));
           }
         });
