@@ -7,8 +7,13 @@ and be wrong in a few places.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import cache
+
 import torch
 from torch import Tensor
+
+Check = Callable[[Sequence[Tensor], bool], None]
 
 _PEER_TOLERANCE = 1e-3  # of the largest value
 _PEER_WRONG_SHARE = 0.02
@@ -16,6 +21,16 @@ _PEER_WRONG_SHARE = 0.02
 
 class WrongResultError(Exception):
     """A result differs from the reference."""
+
+
+class Deferred:
+    """A check whose reference is costly, and so is computed only if the row is checked."""
+
+    def __init__(self, make: Callable[[], Check]) -> None:
+        self.prepare = cache(make)
+
+    def __call__(self, results: Sequence[Tensor], exact: bool) -> None:
+        self.prepare()(results, exact)
 
 
 def compare_values(

@@ -24,6 +24,8 @@ _CHART_SUFFIXES = (".png", ".svg", ".pdf")
 
 # Long enough for several calls of a typical row.
 _TURN_SECONDS = {"cuda": 0.02, "cpu": 2.0}
+_ROW_SECONDS = 0.5
+_OURS_ONLY_SECONDS = 0.02  # for a turn and for a row: no other library spoils the caches
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         runs = [_load(path, args.filter) for path in args.load] if args.load else [_measure(args)]
         if args.json:
             results.save(runs[0], args.json)
-        print("\n\n".join(report.render(run, markdown=args.markdown) for run in runs))
+        tables = [report.render(run, markdown=args.markdown, kernels=args.kernels) for run in runs]
+        print("\n\n".join(tables))
         if args.chart:
             _draw(runs, args.chart)
     except (InputError, OSError) as error:
@@ -59,21 +62,27 @@ def _parser() -> argparse.ArgumentParser:
     add("--load", nargs="+", type=Path, metavar="JSON", help="show stored results; run nothing")
 
     add = parser.add_argument_group("how to run it").add_argument
-    add("--seed", type=_at_least(0, int), default=0, help="of the inputs (default: 0)")
-    add("--threads", type=_at_least(1, int), help="CPU threads (default: PyTorch's)")
-    add("--seconds", type=_at_least(0, float), default=0.5, help="to time a row (default: 0.5)")
+    add("--seed", type=at_least(0, int), default=0, help="of the inputs (default: 0)")
+    add("--threads", type=at_least(1, int), help="CPU threads (default: PyTorch's)")
+    add("--seconds", type=at_least(0, float), help="to time a row (default: 0.5)")
     add(
         "--turn",
-        type=_at_least(0, float),
+        type=at_least(0, float),
         metavar="SECONDS",
         help="that a library repeats its call in one turn (default: 0.02 on CUDA, 2 on CPU)",
     )
-    add("--min-repeats", type=_at_least(1, int), default=3, help="turns, however slow (default: 3)")
+    add("--min-repeats", type=at_least(1, int), default=3, help="turns, however slow (default: 3)")
+    add(
+        "--ours-only",
+        action="store_true",
+        help="for tuning: no peers and no checks, and --seconds and --turn default to 0.02",
+    )
 
     add = parser.add_argument_group("output").add_argument
     add("--json", type=Path, metavar="PATH", help="store the results, hardware and versions")
     add("--chart", type=Path, metavar="PATH", help=f"draw a chart ({', '.join(_CHART_SUFFIXES)})")
     add("--markdown", action="store_true", help="print the table as Markdown")
+    add("--kernels", action="store_true", help="on CUDA, list each row's kernels and their times")
     return parser
 
 
@@ -84,7 +93,7 @@ def _pattern(text: str) -> re.Pattern[str]:
         raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
 
 
-def _at_least(minimum: int, kind: Callable[[str], float]) -> Callable[[str], float]:
+def at_least(minimum: int, kind: Callable[[str], float]) -> Callable[[str], float]:
     def number(text: str) -> float:
         if not minimum <= (value := kind(text)) < math.inf:
             raise argparse.ArgumentTypeError(f"expected {minimum} or more, got {text}")
@@ -126,9 +135,13 @@ def _measure(args: argparse.Namespace) -> Run:
     rows = [row for row in rows if args.all or row.runs_on(device)]
     if not rows:
         raise InputError(f"none of these rows has a target for {device}; --all runs them anyway")
-    turn = _TURN_SECONDS[device] if args.turn is None else args.turn
-    settings = Settings(device, args.seed, args.seconds, args.min_repeats, turn)
-    return runner.run(rows, settings, args.threads)
+    seconds, turn = _ROW_SECONDS, _TURN_SECONDS[device]
+    if args.ours_only:
+        seconds = turn = _OURS_ONLY_SECONDS
+    seconds = seconds if args.seconds is None else args.seconds
+    turn = turn if args.turn is None else args.turn
+    settings = Settings(device, args.seed, seconds, args.min_repeats, turn, args.ours_only)
+    return runner.run(rows, settings, args.threads, profile_all=args.kernels)
 
 
 def _load(path: Path, pattern: re.Pattern[str]) -> Run:

@@ -28,8 +28,14 @@ class Row:
     workload: Workload
     variant: Variant
 
+    @property
+    def devices(self) -> set[Device]:
+        """Those for which the row has a target or a goal."""
+        named = {*self.variant.speedup, *self.workload.ratios()}
+        return named | {"cuda"} if self.variant.kernel_goal_us else named
+
     def runs_on(self, device: Device) -> bool:
-        return device in self.variant.speedup or not self.variant.speedup
+        return device in self.devices or not self.devices
 
     def inputs(self, device: str, seed: int = 0) -> Any:
         return self.workload.generate(torch.Generator().manual_seed(seed), device)

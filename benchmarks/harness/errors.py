@@ -12,6 +12,10 @@ class InputError(Exception):
     """A mistake in a user's file or options. The message is one line: where, then what."""
 
 
+def first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
+
+
 def validate(data: Any, kind: type[T], file: Path, key: str = "") -> T:
     """Return `data`, which is under `key` in `file`, as a `kind`. Or raise `InputError`."""
     import msgspec

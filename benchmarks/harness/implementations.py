@@ -39,6 +39,11 @@ def random_gradient(like: Tensor, shape: Sequence[int], seed: int) -> Tensor:
     return like.new_empty(shape).normal_(generator=torch.Generator(like.device).manual_seed(seed))
 
 
+def widened(tensor: Tensor) -> Tensor:
+    """Half precision as float32, which is what autocast gives torchvision's ops."""
+    return tensor.float() if tensor.itemsize == 2 else tensor
+
+
 def autocast_for(tensor: Tensor) -> AbstractContextManager[object]:
     """Half-precision tensors come from autocast, and torchvision's ROI ops need it to take them."""
     if tensor.dtype in (torch.float16, torch.bfloat16):

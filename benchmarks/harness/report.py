@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,8 +10,10 @@ from benchmarks.harness.results import BASELINE, OURS, PEER_TITLES, RowResult, R
 
 T = TypeVar("T")
 
+_KERNEL_NAME_WIDTH = 110
 
-def render(run: Run, *, markdown: bool = False) -> str:
+
+def render(run: Run, *, markdown: bool = False, kernels: bool = False) -> str:
     rows = [_cells(row) for row in run.rows]
     # A column that no row fills, such as a peer that did not run, is left out.
     headers = [header for header in rows[0] if any(row[header] for row in rows)]
@@ -21,6 +24,8 @@ def render(run: Run, *, markdown: bool = False) -> str:
         for name, reason in row.failures.items()
     ]
     parts = [_heading(run), _layout(table, markdown), "\n".join(notes), _verdict(run)]
+    if kernels:
+        parts += [_kernel_list(row, markdown) for row in run.rows if row.kernels]
     return "\n\n".join(part for part in parts if part)
 
 
@@ -31,7 +36,7 @@ def format_seconds(seconds: float) -> str:
 
 
 def format_speedup(speedup: float) -> str:
-    return f"{speedup:.{0 if speedup >= 100 else 1}f}x"
+    return f"{speedup:.{0 if speedup >= 100 else 1 if speedup >= 1 else 2}f}x"
 
 
 def _cells(row: RowResult) -> dict[str, str]:
@@ -44,11 +49,17 @@ def _cells(row: RowResult) -> dict[str, str]:
         "Row": row.name,
         **(times | dict.fromkeys(row.failures, "failed")),
         "Speed-up": _cell(row.speedup, format_speedup),
-        "Target": _cell(row.target, "{:g}x".format),
+        "Target": _cell(row.target, "{:.4g}x".format),
         "Time / zeros()": _cell(row.fills, "{:.2f}".format),
         "Max time / zeros()": _cell(row.max_fills, "{:g}".format),
+        "Yardstick": row.yardstick or "",
+        "Ratio": _cell(row.ratio, "{:.2f}".format),
+        "Max ratio": _cell(row.max_ratio, "{:g}".format),
         "Met": _cell(row.target_met, lambda met: "yes" if met else "NO"),
-        "Goal": _cell(row.goal, "{:g}x".format),
+        "Goal": _cell(row.goal, "{:.4g}x".format),
+        "Ratio goal": _cell(row.ratio_goal, "{:g}".format),
+        "Kernel time": _cell(row.kernel_seconds, format_seconds),
+        "Kernel goal": _cell(row.kernel_goal_seconds, format_seconds),
         "Items/s": _cell(row.items_per_second, _count),
         "GB/s": _cell(row.bytes_per_second, lambda rate: _three_digits(rate / 1e9)),
         "% of copy bandwidth": _cell(row.floor_share, "{:.0%}".format),
@@ -82,7 +93,19 @@ def _heading(run: Run) -> str:
         f"{name} {run.versions[name]}" for name in packages if name in run.versions
     )
     bandwidth = _three_digits(run.hardware.copy_bytes_per_second / 1e9)
-    return f"{run.machine}; copy bandwidth {bandwidth} GB/s.\n{versions}; seed {run.settings.seed}."
+    settings = f"seed {run.settings.seed}{'; results not checked' * run.settings.ours_only}"
+    return f"{run.machine}; copy bandwidth {bandwidth} GB/s.\n{versions}; {settings}."
+
+
+def _kernel_list(row: RowResult, markdown: bool) -> str:
+    table = [[row.name, "Launches", "Time"]]
+    table += [[_short(k.name), str(k.launches), format_seconds(k.seconds)] for k in row.kernels]
+    return _layout(table, markdown)
+
+
+def _short(kernel: str) -> str:
+    """Drop the namespaces, which would leave no room for the template arguments."""
+    return re.sub(r"^void |(\w+|\(anonymous namespace\))::", "", kernel)[:_KERNEL_NAME_WIDTH]
 
 
 def _layout(table: list[list[str]], markdown: bool) -> str:
@@ -98,5 +121,5 @@ def _layout(table: list[list[str]], markdown: bool) -> str:
 
 
 def _verdict(run: Run) -> str:
-    met = [bool(row.target_met) for row in run.rows if row.target or row.max_fills]
+    met = [bool(row.target_met) for row in run.rows if row.has_target]
     return f"Targets met: {sum(met)} of {len(met)}." if met else ""

@@ -22,6 +22,7 @@ ONNX_RUNTIME = "onnxruntime"
 OPENVINO = "openvino"
 PEER_TITLES = {ONNX_RUNTIME: "ONNX Runtime", OPENVINO: "OpenVINO"}
 ZEROS = "fill"  # no implementation: `zeros()` of the output's shape and type
+YARDSTICK = "yardstick"  # nor is this one: another call of our own, which the row names
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,15 @@ class Measurement:
     repeats: int
     peak_bytes: int | None
     scratch_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One kernel's part in one call."""
+
+    name: str
+    launches: int
+    seconds: float  # of all those launches
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,18 @@ class RowResult:
     target_met: bool | None = None
     fills: float | None = None  # our time relative to `zeros()`
     max_fills: float | None = None  # a target for that, which `target_met` includes
+    yardstick: str | None = None  # what that call is
+    ratio: float | None = None  # our time over the yardstick's
+    max_ratio: float | None = None  # a target for that, which `target_met` includes
+    ratio_goal: float | None = None
+    # On CUDA, from the profiler.
+    kernels: tuple[Kernel, ...] = ()  # in the order of their first launches
+    kernel_seconds: float | None = None  # their sum
+    kernel_goal_seconds: float | None = None
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.target or self.max_fills or self.max_ratio)
 
 
 @dataclass(frozen=True)
@@ -73,6 +95,7 @@ class Settings:
     seconds_per_row: float
     min_repeats: int
     seconds_per_turn: float
+    ours_only: bool = False  # no peer was timed, and no result checked
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timezone
+from typing import Any
 
 import torch
 
 import detection_ops
-from benchmarks.harness import machine, measure, peers
-from benchmarks.harness.checks import WrongResultError
+from benchmarks.harness import kernel_time, machine, measure, peers
+from benchmarks.harness.checks import Deferred, WrongResultError
 from benchmarks.harness.config import Row
-from benchmarks.harness.errors import InputError
+from benchmarks.harness.errors import InputError, first_line
 from benchmarks.harness.results import (
     BASELINE,
     OURS,
     PEER_TITLES,
+    YARDSTICK,
     ZEROS,
     Device,
     Measurement,
@@ -39,18 +41,21 @@ def choose_device(requested: Device | None) -> Device:
     return requested or ("cuda" if usable else "cpu")
 
 
-def run(rows: Sequence[Row], settings: Settings, threads: int | None = None) -> Run:
+def run(
+    rows: Sequence[Row], settings: Settings, threads: int | None = None, profile_all: bool = False
+) -> Run:
     """Measure the rows, with progress on stderr."""
     device = settings.device
     if threads is not None:
         torch.set_num_threads(threads)
     for name, peer in peers.ALL.items():
-        if device == "cpu" and not peer.is_installed():
+        if device == "cpu" and not settings.ours_only and not peer.is_installed():
             print(f"To time {PEER_TITLES[name]} too: pip install {peer.PACKAGES}", file=sys.stderr)
     hardware = machine.hardware(device)
     measure.load_autograd(device)
 
     results: list[RowResult] = []
+    to_profile: list[tuple[int, Any]] = []  # a row's place, and its inputs
     for _, sharing in itertools.groupby(rows, key=lambda row: row.workload):
         inputs = None
         for row in sharing:
@@ -59,9 +64,18 @@ def run(rows: Sequence[Row], settings: Settings, threads: int | None = None) -> 
                 if inputs is None:
                     inputs = row.inputs(device, settings.seed)
                 case = row.case(inputs, settings.seed)
+                if isinstance(case.check, Deferred) and not settings.ours_only:
+                    case.check.prepare()
             result = _run_row(row, case, settings)
             del case  # or its tensors would stay beside the next row's
+            wanted = device in kernel_time.DEVICES and (profile_all or row.workload.profiled)
+            if wanted and OURS in result.measurements:
+                to_profile.append((len(results), inputs))
             results.append(_with_figures(result, hardware.copy_bytes_per_second))
+
+    # Last, because the profiler stays attached to the driver, and slows every later launch.
+    for i, inputs in to_profile:
+        results[i] = _with_kernels(results[i], rows[i], inputs, settings.seed)
 
     created = datetime.now(timezone.utc).isoformat(timespec="seconds")
     return Run(1, created, settings, hardware, machine.versions(device), tuple(results))
@@ -73,28 +87,27 @@ def _blaming(row: Row) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError, MemoryError) as error:
-        raise InputError(f"{row.path}: {row.key}: cannot be run: {_first_line(error)}") from None
-
-
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0]
+        raise InputError(f"{row.path}: {row.key}: cannot be run: {first_line(error)}") from None
 
 
 def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
     calls, memory, failures = {}, {}, {}
     with case.context():
-        for name in case.builders:
+        for name in [OURS] if settings.ours_only else case.builders:
             try:
-                calls[name], memory[name] = _check(case, name, settings.device)
+                calls[name], memory[name] = _check(case, name, settings)
             except WrongResultError as error:
                 failures[name] = f"wrong result: {error}"
             except (RuntimeError, ValueError) as error:  # an unsupported type or size
-                failures[name] = _first_line(error)
+                failures[name] = first_line(error)
             if OURS in failures:
                 break
         times = {}
         if calls and case.zeros:
             calls[ZEROS], memory[ZEROS] = case.zeros, measure.Memory(None, None)
+        if calls and case.yardstick:
+            calls[YARDSTICK] = case.yardstick.call
+            memory[YARDSTICK] = measure.call_with_memory(calls[YARDSTICK], settings.device)[1]
         if calls:
             times = measure.alternate(
                 calls,
@@ -108,7 +121,9 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
         name: Measurement(statistics.median(t), min(t), max(t), len(t), *memory[name])
         for name, t in times.items()
     }
-    targets = row.variant.speedup.get(settings.device)
+    targets = None if settings.ours_only else row.variant.speedup.get(settings.device)
+    ratios = row.workload.ratios().get(settings.device)
+    kernel_goal = row.variant.kernel_goal_us if settings.device == "cuda" else None
     return RowResult(
         name=row.name,
         config=row.path.name,
@@ -120,20 +135,38 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
         measurements=measurements,
         failures=failures,
         max_fills=case.max_time_over_zeros,
+        yardstick=case.yardstick.name if case.yardstick else None,
+        max_ratio=ratios.target if ratios else None,
+        ratio_goal=ratios.goal if ratios else None,
+        kernel_goal_seconds=kernel_goal / 1e6 if kernel_goal else None,
     )
 
 
-def _check(case: Case, name: str, device: str) -> tuple[measure.Call, measure.Memory]:
+def _check(case: Case, name: str, settings: Settings) -> tuple[measure.Call, measure.Memory]:
     """Make one call serve as the check, the warm-up and the memory reading: peers can be slow."""
     call = case.builders[name]()
-    results, memory = measure.call_with_memory(call, device)
-    case.check(results, name == OURS)
+    results, memory = measure.call_with_memory(call, settings.device)
+    if not settings.ours_only:
+        case.check(results, name == OURS)
     return call, memory
+
+
+def _with_kernels(result: RowResult, row: Row, inputs: Any, seed: int) -> RowResult:
+    try:
+        case = row.case(inputs, seed)
+        with case.context():
+            call = case.builders[OURS]()
+            kernels = kernel_time.profile(call, result.measurements[OURS].median_seconds)
+    except RuntimeError as error:  # the wall times are still worth reporting
+        print(f"{row.name}: no kernel time: {first_line(error)}", file=sys.stderr)
+        return result
+    total = sum(kernel.seconds for kernel in kernels) if kernels else None
+    return replace(result, kernels=kernels, kernel_seconds=total)
 
 
 def _with_figures(row: RowResult, copy_bandwidth: float) -> RowResult:
     if OURS not in row.measurements:
-        return replace(row, target_met=False if row.target or row.max_fills else None)
+        return replace(row, target_met=False if row.has_target else None)
     seconds = row.measurements[OURS].median_seconds
     row = replace(row, items_per_second=row.items / seconds)
     if row.bytes_moved is not None:
@@ -149,4 +182,9 @@ def _with_figures(row: RowResult, copy_bandwidth: float) -> RowResult:
         row = replace(row, fills=fills)
         if row.max_fills:
             row = replace(row, target_met=fills <= row.max_fills and row.target_met is not False)
+    if YARDSTICK in row.measurements:
+        ratio = seconds / row.measurements[YARDSTICK].median_seconds
+        row = replace(row, ratio=ratio)
+        if row.max_ratio:
+            row = replace(row, target_met=ratio <= row.max_ratio and row.target_met is not False)
     return row

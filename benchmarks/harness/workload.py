@@ -7,12 +7,12 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import torch
 from msgspec import Meta, Struct, field
-from torch import Tensor
 
+from benchmarks.harness.checks import Check
 from benchmarks.harness.measure import Call
 from benchmarks.harness.results import Device
 
@@ -50,16 +50,31 @@ class Speedup(Spec):
     goal: Positive | None = None
 
 
+class Ratio(Spec):
+    """Our time over a yardstick's: the `target` not to exceed, and the `goal` to tune towards."""
+
+    target: Positive
+    goal: Positive | None = None
+
+
 class Variant(Spec):
     """One way to run a workload's inputs."""
 
     dtype: Literal["float16", "bfloat16", "float32", "float64"] = "float32"
     direction: Literal["fwd", "bwd"] = "fwd"
     speedup: dict[Device, Speedup] = field(default_factory=dict)
+    kernel_goal_us: Positive | None = None
 
     @property
     def title(self) -> str:
         return f"{self.dtype} {self.direction}"
+
+
+class Yardstick(NamedTuple):
+    """Another call of our own, which a row should cost little more than."""
+
+    name: str
+    call: Call
 
 
 @dataclass(frozen=True)
@@ -69,13 +84,14 @@ class Case:
     op: str
     items: int  # ROIs, boxes, masks or images
     bytes_moved: int | None  # the least that any implementation must read and write
-    check: Callable[[Sequence[Tensor], bool], None]  # see checks.py
+    check: Check
     builders: Mapping[str, Builder]  # by implementation, ours first
     # Entered around the calls, so that its own cost is not timed.
     context: Callable[[], AbstractContextManager[object]] = nullcontext
     # `zeros()` like the output, timed beside the calls where writing it is nearly all the work.
     zeros: Call | None = None
     max_time_over_zeros: float | None = None
+    yardstick: Yardstick | None = None
 
 
 class Workload(Spec):
@@ -83,9 +99,10 @@ class Workload(Spec):
 
     section: ClassVar[str]  # its key in a config file
     position: ClassVar[float] = math.inf  # of the section in a report
+    profiled: ClassVar[bool] = True  # false: kernels are timed only with --kernels
 
     def generate(self, rng: torch.Generator, device: str) -> Any:
-        """Return the float32 inputs, which all of the workload's rows share.
+        """Return the inputs, which all of the workload's rows share.
 
         Draw on the CPU, so that every device gets the same ones. Changing the order of the draws
         changes them, and makes stored results incomparable with new ones.
@@ -100,6 +117,10 @@ class Workload(Spec):
         """Yield each row's name, its key in the file, and its variant."""
         raise NotImplementedError
 
+    def ratios(self) -> Mapping[Device, Ratio]:
+        """Return the targets for our time over that of the case's yardstick."""
+        return {}
+
     def sort_key(self) -> tuple[int, ...]:
         """Order a section's workloads. Equal ones stay as they are written."""
         return ()
@@ -109,9 +130,20 @@ class SingleRow(Workload, kw_only=True):
     """A workload with one row, which is named `<section> <name>`."""
 
     speedup: dict[Device, Speedup] = field(default_factory=dict)
+    kernel_goal_us: Positive | None = None
 
     def variants(self, name: str) -> Iterator[tuple[str, str, Variant]]:
-        yield f"{self.section} {name}", f"{self.section}.{name}", Variant(speedup=self.speedup)
+        variant = Variant(speedup=self.speedup, kernel_goal_us=self.kernel_goal_us)
+        yield f"{self.section} {name}", f"{self.section}.{name}", variant
+
+
+class YardstickRow(SingleRow, kw_only=True):
+    """A workload with one row, whose case may have a yardstick."""
+
+    ratio: dict[Device, Ratio] = field(default_factory=dict)
+
+    def ratios(self) -> Mapping[Device, Ratio]:
+        return self.ratio
 
 
 class MultiRow(Workload, kw_only=True):
