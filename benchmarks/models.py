@@ -18,7 +18,7 @@ from msgspec import field
 from torch import Tensor, nn
 from torchvision.models import detection
 
-from benchmarks.harness.checks import WrongResultError
+from benchmarks.harness.checks import Check, Deferred, WrongResultError
 from benchmarks.harness.implementations import LIBRARIES
 from benchmarks.harness.proposals import Boxes, draw_proposals
 from benchmarks.harness.results import BASELINE, OURS, Device
@@ -50,12 +50,14 @@ class Model(SingleRow):
 
     section = "model"
     position = 6
+    profiled = False  # it would build the models again
 
     architecture: Architecture
     images: Count
     image_size: ImageSize
     mode: Literal["inference", "training"] = "inference"
     autocast: dict[Device, Literal["float16", "bfloat16"]] = field(default_factory=dict)
+    classes: Count | None = None  # default: the builder's
     candidates: Count = 1000  # in inference, the scores for each image that pass the cut
     objects: Count = 8  # in training, for each image
 
@@ -74,9 +76,12 @@ class Model(SingleRow):
         builders = {
             name: partial(step, model, inputs, seed) for name, model in build(inputs, seed).items()
         }
-        expected = builders[BASELINE]()()
-        check = LossesCheck(expected) if inputs.targets else DetectionsCheck(expected, inputs)
-        return Case("model", len(inputs.images), None, check, builders)
+
+        def check() -> Check:
+            expected = builders[BASELINE]()()
+            return LossesCheck(expected) if inputs.targets else DetectionsCheck(expected, inputs)
+
+        return Case("model", len(inputs.images), None, Deferred(check), builders)
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,8 @@ def build(inputs: ModelInputs, seed: int) -> dict[str, nn.Module]:
     # SSD resizes every image to its own fixed size. The others are told to keep the one given.
     sizes = {"min_size": min(spec.image_size), "max_size": max(spec.image_size)}
     options = {} if spec.architecture.startswith("ssd") else sizes
+    if spec.classes:
+        options["num_classes"] = spec.classes
     torch.manual_seed(seed)
     model = getattr(detection, spec.architecture)(weights=None, weights_backbone=None, **options)
     model.to(inputs.images[0].device).train(spec.mode == "training")

@@ -7,8 +7,7 @@ ROIPool's bin edges.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
@@ -18,10 +17,10 @@ import torch
 import torchvision
 from msgspec import Meta
 from torch import Tensor
-from torch.nn import functional
 
+from benchmarks import roi_pool_reference
 from benchmarks.harness import onnx_peer, openvino_peer, peers
-from benchmarks.harness.checks import WrongResultError, compare_values
+from benchmarks.harness.checks import Deferred, WrongResultError, compare_values
 from benchmarks.harness.implementations import LIBRARIES, autocast_for, backward, random_gradient
 from benchmarks.harness.proposals import Boxes, draw_proposals
 from benchmarks.harness.results import ONNX_RUNTIME, OPENVINO
@@ -54,6 +53,17 @@ class Features(Spec):
     values: Literal["normal", "binary"] = "normal"
 
 
+class Scattered(Spec):
+    """ROIs spread evenly over all the images, as cells are over a slide."""
+
+    count: Count  # in all
+    side: tuple[Count, Count]  # pixels; the width and the height are each uniform
+
+    def __post_init__(self) -> None:
+        if self.side[0] > self.side[1]:
+            raise ValueError("side: expected [low, high]")
+
+
 class PoolingVariant(Variant):
     layout: Literal["nchw", "nhwc"] = "nchw"
 
@@ -72,7 +82,8 @@ class Pooling(MultiRow, kw_only=True):
     images: Count
     image_size: ImageSize
     features: Features
-    boxes: Boxes
+    boxes: Boxes | None = None
+    scattered: Scattered | None = None  # in place of `boxes`
     output_size: _Bins | _BinPair
     sampling_ratio: Annotated[int, Meta(gt=-(2**31), lt=2**31)] = 0
     aligned: bool = False
@@ -89,6 +100,10 @@ class Pooling(MultiRow, kw_only=True):
         return (size, size) if isinstance(size, int) else (size[0], size[1])
 
     def __post_init__(self) -> None:
+        if (self.boxes is None) == (self.scattered is None):
+            raise ValueError("boxes: expected either this key or scattered")
+        if self.scattered and self.scattered.side[1] > min(self.image_size):
+            raise ValueError("scattered.side: a side is larger than the image")
         if max(self.features.strides) > min(self.image_size):
             raise ValueError("features.strides: a stride is larger than the image")
         if not set(self.strides) <= set(self.features.strides):
@@ -101,7 +116,14 @@ class Pooling(MultiRow, kw_only=True):
         planes = {"images": self.images, "features.channels": self.features.channels}
         finest = [side // min(self.features.strides) for side in self.image_size]
         check_size({**planes, "image_size": finest})
-        check_size({**planes, "boxes.count": self.boxes.count, "output_size": self.bins})
+        if self.boxes:
+            check_size({**planes, "boxes.count": self.boxes.count, "output_size": self.bins})
+        if self.scattered:
+            rois = {
+                "features.channels": self.features.channels,
+                "scattered.count": self.scattered.count,
+            }
+            check_size({**rois, "output_size": self.bins})
 
     def _check_pyramid(self) -> None:
         key = "pool_from" if self.pool_from else "features.strides"
@@ -114,16 +136,26 @@ class Pooling(MultiRow, kw_only=True):
             raise ValueError("aligned: torchvision cannot align when it pools from a pyramid")
 
     def generate(self, rng: torch.Generator, device: str) -> PoolingInputs:
+        size = self.image_size
+        if self.scattered:
+            boxes = _scatter(self.scattered, self.images, size, rng)
+            # A CPU takes seconds to draw a slide, and no time depends on its exact values.
+            maps = self._maps(torch.Generator(device).manual_seed(rng.initial_seed() + 1))
+        else:
+            assert self.boxes
+            maps = self._maps(rng)
+            boxes = [draw_proposals(self.boxes, size, rng).boxes for _ in range(self.images)]
+        features = [maps[stride].to(device) for stride in self.strides]
+        return PoolingInputs(self, features, [per_image.to(device) for per_image in boxes])
+
+    def _maps(self, rng: torch.Generator) -> dict[int, Tensor]:
         height, width = self.image_size
-        maps = {
+        return {
             stride: _feature_map(
                 self.features, self.images, (height // stride, width // stride), rng
             )
             for stride in self.features.strides
         }
-        boxes = [draw_proposals(self.boxes, self.image_size, rng).boxes for _ in range(self.images)]
-        features = [maps[stride].to(device) for stride in self.strides]
-        return PoolingInputs(self, features, [per_image.to(device) for per_image in boxes])
 
     def case(self, inputs: PoolingInputs, variant: PoolingVariant, seed: int) -> Case:
         dtype, layout = getattr(torch, variant.dtype), _LAYOUTS[variant.layout]
@@ -156,8 +188,18 @@ def _feature_map(
 ) -> Tensor:
     shape = (images, spec.channels, *size)
     if spec.values == "binary":
-        return (torch.rand(shape, generator=rng) > 0.5).float()
-    return torch.randn(shape, generator=rng)
+        return (torch.rand(shape, generator=rng, device=rng.device) > 0.5).float()
+    return torch.randn(shape, generator=rng, device=rng.device)
+
+
+def _scatter(
+    spec: Scattered, images: int, image_size: tuple[int, int], rng: torch.Generator
+) -> Sequence[Tensor]:
+    low, high = spec.side
+    sizes = low + torch.rand(spec.count, 2, generator=rng) * (high - low)
+    corners = torch.rand(spec.count, 2, generator=rng) * (torch.tensor(image_size[::-1]) - sizes)
+    counts = torch.randint(images, (spec.count,), generator=rng).bincount(minlength=images)
+    return torch.cat([corners, corners + sizes], 1).split(counts.tolist())
 
 
 def _forward(inputs: PoolingInputs, variant: PoolingVariant) -> Case:
@@ -172,7 +214,7 @@ def _forward(inputs: PoolingInputs, variant: PoolingVariant) -> Case:
         )
     rois, channels, _, _ = inputs.output_shape
     moved = (_pixels_read(inputs) * channels + math.prod(inputs.output_shape)) * first.itemsize
-    check = PoolingCheck(inputs, gradient=None)
+    check = Deferred(partial(PoolingCheck, inputs, gradient=None))
     return Case(inputs.spec.op, rois, moved, check, builders, partial(autocast_for, first))
 
 
@@ -188,7 +230,8 @@ def _backward(inputs: PoolingInputs, seed: int) -> Case:
         for name, ops in LIBRARIES.items()
     }
     moved = gradient.nbytes + sum(features.nbytes for features in inputs.features)
-    return Case(inputs.spec.op, len(gradient), moved, PoolingCheck(inputs, gradient), builders)
+    check = Deferred(partial(PoolingCheck, inputs, gradient))
+    return Case(inputs.spec.op, len(gradient), moved, check, builders)
 
 
 def _call(ops: ModuleType, inputs: PoolingInputs) -> Callable[[], Tensor]:
@@ -283,7 +326,8 @@ def _in_float64(inputs: PoolingInputs, channels: list[int]) -> PoolingInputs:
 def _reference(inputs: PoolingInputs) -> Tensor:
     """Pool float64 inputs, differentiably."""
     if inputs.spec.op == "roi_pool":
-        return _roi_pool(inputs)
+        scale = 1 / inputs.spec.strides[0]
+        return roi_pool_reference.roi_pool(inputs.features[0], inputs.rois, inputs.spec.bins, scale)
     return _call(torchvision.ops, inputs)()
 
 
@@ -298,50 +342,9 @@ def _pixels_read(inputs: PoolingInputs) -> int:
     """Count the feature pixels on which the output depends."""
     inputs = _in_float64(inputs, [0])
     if inputs.spec.op == "roi_pool":
-        covered = torch.zeros_like(inputs.features[0][:, 0], dtype=torch.bool, device="cpu")
-        for image, rows, columns in _windows(inputs):
-            covered[image, rows, columns] = True
-        return int(covered.sum())
+        scale = 1 / inputs.spec.strides[0]
+        return roi_pool_reference.pixels_covered(inputs.features[0], inputs.rois, scale)
     # No interpolation weight is negative, so exactly the pixels read get a gradient.
     ones = inputs.features[0].new_ones(inputs.output_shape)
     gradients = _reference_gradients(inputs, ones)
     return sum(int(gradient.count_nonzero()) for gradient in gradients)
-
-
-def _windows(inputs: PoolingInputs) -> list[tuple[int, slice, slice]]:
-    """Return the image, rows and columns of each ROIPool window."""
-    rois = inputs.rois
-    corners = (rois[:, 1:] * (1 / inputs.spec.strides[0]) + 0.5).floor().long().tolist()
-    return [
-        (image, slice(y1, y2 + 1), slice(x1, x2 + 1))
-        for image, (x1, y1, x2, y2) in zip(rois[:, 0].long().tolist(), corners, strict=True)
-    ]
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """For thousands of tiny ops, which on a busy machine spend seconds waiting for the pool."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-@_one_thread()
-def _roi_pool(inputs: PoolingInputs) -> Tensor:
-    """ROIPool is `adaptive_max_pool2d` of each window, whose bin edges are exact."""
-    (features,) = inputs.features
-    # Boxes lie inside the image, but rounding can take a window up to two pixels past the map.
-    # There, -inf never beats a real pixel, and a bin with no real pixel reads 0.
-    margin = (0, 2, 0, 2)
-    search = functional.pad(features.detach().cpu(), margin, value=-torch.inf)
-    positions = torch.arange(search.numel()).view(search.shape)
-    winners = []
-    for image, rows, columns in _windows(inputs):
-        window = (image, slice(None), rows, columns)
-        _, best = functional.adaptive_max_pool2d_with_indices(search[window], inputs.spec.bins)
-        winners.append(positions[window].flatten(1).gather(1, best.flatten(1)))
-    index = torch.stack(winners).view(inputs.output_shape).to(features.device)
-    return functional.pad(features, margin).take(index)

@@ -23,6 +23,7 @@ pooling:
         dtype: float32
         direction: bwd
         speedup: {cuda: {target: 4, goal: 10}}
+        kernel_goal_us: 800
       - layout: nhwc
         dtype: float32
         direction: bwd

@@ -1,5 +1,6 @@
 # Faster and Mask R-CNN on a feature pyramid.
 # A speed-up is torchvision's time over ours: `target` must hold, and `goal` is what tuning aims at.
+# `kernel_goal_us` is a goal for the sum of a call's kernels on an H100.
 format_version: 1
 
 pooling:
@@ -16,6 +17,11 @@ pooling:
         dtype: float32
         direction: fwd
         speedup: {cuda: {target: 3, goal: 7}, cpu: {target: 6, goal: 14}}
+        kernel_goal_us: 140
+      - layout: nchw
+        dtype: bfloat16
+        direction: fwd
+        kernel_goal_us: 100
       - layout: nhwc
         dtype: float32
         direction: fwd
@@ -24,10 +30,16 @@ pooling:
         dtype: bfloat16
         direction: fwd
         speedup: {cuda: {target: 10, goal: 20}}
+        kernel_goal_us: 54
       - layout: nchw
         dtype: float32
         direction: bwd
         speedup: {cuda: {target: 4, goal: 9}, cpu: {target: 12, goal: 35}}
+        kernel_goal_us: 210
+      - layout: nchw
+        dtype: bfloat16
+        direction: bwd
+        kernel_goal_us: 170
       - layout: nhwc
         dtype: float32
         direction: bwd
@@ -36,6 +48,7 @@ pooling:
         dtype: bfloat16
         direction: bwd
         speedup: {cuda: {target: 6, goal: 13}}
+        kernel_goal_us: 105
 
   fpn-mask:  # the mask head, which sees only foreground boxes
     op: roi_align
@@ -50,6 +63,10 @@ pooling:
         dtype: float32
         direction: fwd
         speedup: {cuda: {target: 4, goal: 10}}
+      - layout: nchw
+        dtype: bfloat16
+        direction: fwd
+        kernel_goal_us: 36
       - layout: nhwc
         dtype: float32
         direction: fwd
@@ -58,6 +75,10 @@ pooling:
         dtype: float32
         direction: bwd
         speedup: {cuda: {target: 2, goal: 4.5}}
+      - layout: nchw
+        dtype: bfloat16
+        direction: bwd
+        kernel_goal_us: 90
       - layout: nhwc
         dtype: float32
         direction: bwd
@@ -119,7 +140,7 @@ nms:
 
   rpn-levels:  # all five levels in one call, a group each
     image_size: [800, 1344]
-    boxes:
+    boxes: &levels
       - {count: 2000, side: [16, 48]}
       - {count: 2000, side: [32, 96]}
       - {count: 2000, side: [64, 192]}
@@ -127,6 +148,13 @@ nms:
       - {count: 819, side: [256, 768]}
     iou_threshold: 0.7
     speedup: {cuda: {target: 10, goal: 30}}
+
+  rpn-levels b12:  # a batch in one call, with a group for each level of each image
+    images: 12
+    image_size: [800, 1344]
+    boxes: *levels
+    iou_threshold: 0.7
+    kernel_goal_us: 150
 
 # Objects against all the anchors of one image, for matching.
 iou:

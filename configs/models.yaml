@@ -53,3 +53,7 @@ paste:
   100 masks>0.5:
     <<: *masks
     threshold: 0.5
+
+  100 masks aligned:
+    <<: *masks
+    aligned: true

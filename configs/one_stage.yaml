@@ -35,14 +35,17 @@ head:
     iou_threshold: 0.6
     max_detections: 300
     speedup: {cuda: {target: 5}}
+    kernel_goal_us: 20
 
   b32 score>0.25:
     <<: *yolo
     images: 32
     speedup: {cuda: {target: 60}}
+    kernel_goal_us: null
 
   b32 score>0.001:
     <<: *yolo
     images: 32
     score_threshold: 0.001
     speedup: {cuda: {target: 200}, cpu: {target: 40}}
+    kernel_goal_us: 75

@@ -22,3 +22,4 @@ pooling:
         dtype: float32
         direction: bwd
         speedup: {cuda: {target: 1, goal: 1.8}, cpu: {target: 2, goal: 5}}
+        kernel_goal_us: 230

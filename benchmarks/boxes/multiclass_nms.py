@@ -5,29 +5,31 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, Literal
 
 import torch
 import torchvision
 from torch import Tensor
 
-from benchmarks.boxes.nms import SuppressionCheck, SuppressionInputs, check_indices
+from benchmarks.boxes.nms import SuppressionCheck, SuppressionInputs, check_indices, in_shape
 from benchmarks.harness.checks import WrongResultError
-from benchmarks.harness.implementations import LIBRARIES, ready
-from benchmarks.harness.proposals import Boxes, classes_of, draw_proposals
+from benchmarks.harness.implementations import LIBRARIES, ready, widened
+from benchmarks.harness.proposals import Boxes, Proposals, classes_of, draw_proposals
 from benchmarks.harness.results import OURS
 from benchmarks.harness.workload import (
     Case,
     Count,
     Fraction,
     ImageSize,
-    SingleRow,
     Variant,
+    Yardstick,
+    YardstickRow,
     check_size,
 )
 from detection_ops import Detections
 
 
-class Head(SingleRow):
+class Head(YardstickRow, kw_only=True):
     """A score for each box and class, of a batch of images."""
 
     section = "head"
@@ -37,21 +39,32 @@ class Head(SingleRow):
     image_size: ImageSize
     boxes: Boxes  # for each image
     classes: Count
-    score_threshold: Fraction
+    score_threshold: Fraction | None = None
+    passing: Count | None = None  # in place of that: uniform scores, of which so many an image pass
     iou_threshold: Fraction
     max_detections: Count
     live: Fraction = 0.15  # share of boxes that score well for their object's class
+    pre_nms_top_k: Count | None = None
+    shape: Literal["clustered", "disjoint"] = "clustered"
+    peers: bool = True  # false where the loop would run out of time or memory
 
     def __post_init__(self) -> None:
+        if (self.score_threshold is None) == (self.passing is None):
+            raise ValueError("score_threshold: expected either this key or passing")
+        if self.passing and self.passing >= self.boxes.count * self.classes:
+            raise ValueError("passing: expected fewer than boxes.count * classes")
         check_size(
             {"images": self.images, "boxes.count": self.boxes.count, "classes": self.classes}
         )
 
     def generate(self, rng: torch.Generator, device: str) -> HeadInputs:
+        if self.passing:
+            return self._crowded(self.passing, rng, device)
+        assert self.score_threshold is not None
         count = self.boxes.count
         boxes, tables = [], []
         for _ in range(self.images):
-            proposals = draw_proposals(self.boxes, self.image_size, rng)
+            proposals = self._proposals(rng)
             live = torch.rand(count, generator=rng) < self.live
             # About one score in a hundred passes 0.001 by chance.
             table = torch.rand(count, self.classes, generator=rng) ** 200 * 0.01
@@ -59,20 +72,43 @@ class Head(SingleRow):
             table[torch.arange(count), labels] += proposals.scores * live * 0.99
             boxes.append(proposals.boxes)
             tables.append(table)
-        return HeadInputs(self, torch.stack(boxes).to(device), torch.stack(tables).to(device))
+        scores = torch.stack(tables).to(device)
+        return HeadInputs(self, torch.stack(boxes).to(device), scores, self.score_threshold)
+
+    def _crowded(self, passing: int, rng: torch.Generator, device: str) -> HeadInputs:
+        boxes, tables = [], []
+        for _ in range(self.images):
+            boxes.append(self._proposals(rng).boxes.to(device))
+            tables.append(torch.rand(self.boxes.count, self.classes, generator=rng).to(device))
+        scores = torch.stack(tables)
+        cut = scores.flatten().topk(passing * self.images + 1, sorted=False).values.min()
+        return HeadInputs(self, torch.stack(boxes), scores, float(cut))
+
+    def _proposals(self, rng: torch.Generator) -> Proposals:
+        drawn = draw_proposals(self.boxes, self.image_size, rng)
+        boxes, scores = in_shape(self.shape, drawn.boxes, drawn.scores, self.image_size, rng)
+        return Proposals(boxes, scores, drawn.owners)
 
     def case(self, inputs: HeadInputs, variant: Variant, seed: int) -> Case:
-        ours = partial(
-            LIBRARIES[OURS].multiclass_nms,
-            inputs.boxes,
-            inputs.scores,
-            score_threshold=self.score_threshold,
-            iou_threshold=self.iou_threshold,
-            max_detections=self.max_detections,
+        tensors = inputs.boxes, inputs.scores
+        settings: dict[str, Any] = {
+            "score_threshold": inputs.score_threshold,
+            "iou_threshold": self.iou_threshold,
+            "max_detections": self.max_detections,
+            "pre_nms_top_k": self.pre_nms_top_k,
+        }
+        builders = ready(
+            partial(LIBRARIES[OURS].multiclass_nms, *tensors, **settings),
+            partial(loop_over_images, *tensors, **settings),
         )
-        builders = ready(ours, partial(_loop_over_images, inputs))
-        items = self.images * self.boxes.count
-        return Case("multiclass_nms", items, inputs.scores.nbytes, HeadCheck(inputs), builders)
+        return Case(
+            "multiclass_nms",
+            self.images * self.boxes.count,
+            inputs.scores.nbytes,
+            HeadCheck(inputs),
+            builders if self.peers else {OURS: builders[OURS]},
+            yardstick=_batched_nms_of_candidates(inputs) if self.ratio else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -80,19 +116,40 @@ class HeadInputs:
     spec: Head
     boxes: Tensor  # [B, N, 4]
     scores: Tensor  # [B, N, C]
+    score_threshold: float
 
 
-def _loop_over_images(inputs: HeadInputs) -> list[Tensor]:
+def loop_over_images(
+    all_boxes: Tensor,
+    all_scores: Tensor,
+    *,
+    score_threshold: float,
+    iou_threshold: float,
+    max_detections: int,
+    pre_nms_top_k: int | None,
+) -> list[Tensor]:
     """The baseline, as torchvision has no op. Gives each image's boxes, scores, labels and rows."""
-    spec = inputs.spec
     found = []
-    for boxes, scores in zip(inputs.boxes, inputs.scores, strict=True):
-        rows, labels = (scores > spec.score_threshold).nonzero(as_tuple=True)
-        boxes, scores = boxes[rows], scores[rows, labels]
-        kept = torchvision.ops.batched_nms(boxes, scores, labels, spec.iou_threshold)
-        kept = kept[: spec.max_detections]
+    for boxes, table in zip(all_boxes, all_scores, strict=True):
+        rows, labels = (table > score_threshold).nonzero(as_tuple=True)
+        scores = table[rows, labels]
+        if pre_nms_top_k is not None and len(scores) > pre_nms_top_k:
+            scores, best = scores.topk(pre_nms_top_k)
+            rows, labels = rows[best], labels[best]
+        boxes = boxes[rows]
+        kept = torchvision.ops.batched_nms(widened(boxes), widened(scores), labels, iou_threshold)
+        kept = kept[:max_detections]
         found += [boxes[kept], scores[kept], labels[kept], rows[kept]]
     return found
+
+
+def _batched_nms_of_candidates(inputs: HeadInputs) -> Yardstick:
+    """Our NMS of all the scores that pass, which are picked out off the clock."""
+    images, rows, labels = (inputs.scores > inputs.score_threshold).nonzero(as_tuple=True)
+    candidates = inputs.boxes[images, rows], inputs.scores[images, rows, labels]
+    groups = images * inputs.spec.classes + labels
+    call = partial(LIBRARIES[OURS].batched_nms, *candidates, groups, inputs.spec.iou_threshold)
+    return Yardstick("batched_nms", call)
 
 
 class HeadCheck:
@@ -121,9 +178,13 @@ class HeadCheck:
             raise WrongResultError("the boxes or scores are not those that the indices name")
 
         scores = table.flatten()
-        order = scores.argsort(descending=True, stable=True)
-        kept = order.argsort()[rows * spec.classes + labels]
-        order = order[: int((scores > spec.score_threshold).sum())]
+        passing = (scores > self._inputs.score_threshold).nonzero()[:, 0]
+        order = passing[scores[passing].argsort(descending=True, stable=True)][: spec.pre_nms_top_k]
+        places = torch.full_like(scores, -1, dtype=torch.int64)
+        places[order] = torch.arange(len(order), device=order.device)
+        kept = places[rows * spec.classes + labels]
+        if (kept < 0).any():
+            raise WrongResultError("a detection is not among the candidates")
         if len(kept) == spec.max_detections:  # nothing is known of the candidates after the last
             order = order[: int(kept.max()) + 1]
         if len(kept) > spec.max_detections:

@@ -18,7 +18,7 @@ import torchvision
 from torch import Tensor
 
 from benchmarks.harness import onnx_peer, openvino_peer, peers
-from benchmarks.harness.checks import WrongResultError, allowance, compare_values
+from benchmarks.harness.checks import Deferred, WrongResultError, allowance, compare_values
 from benchmarks.harness.implementations import LIBRARIES, ready
 from benchmarks.harness.proposals import Boxes, classes_of, draw_proposals
 from benchmarks.harness.results import ONNX_RUNTIME, OPENVINO, OURS
@@ -29,9 +29,10 @@ from benchmarks.harness.workload import (
     Count,
     Fraction,
     ImageSize,
-    SingleRow,
     Spec,
     Variant,
+    Yardstick,
+    YardstickRow,
 )
 
 _GIANT_EVERY = 1000  # boxes
@@ -41,7 +42,11 @@ _SIGMA = 0.5
 _MIN_SCORE = 1e-3
 
 # Each but the first is the worst case of some way to do NMS.
-Shape = Literal["clustered", "identical", "disjoint", "chain", "giants", "class-each"]
+Shape = Literal[
+    "clustered", "identical", "disjoint", "chain", "giants", "class-each", "spectrogram", "lines"
+]
+# What makes a shape's boxes about square, along x. A power of two leaves every IoU as it is.
+_TO_SQUARES = {"spectrogram": 2.0**15, "lines": 2.0**-15}
 
 
 class Classes(Spec):
@@ -51,7 +56,7 @@ class Classes(Spec):
     confusion: Fraction = 0.5  # share of boxes whose class is random
 
 
-class Suppression(SingleRow):
+class Suppression(YardstickRow):
     """NMS. With `classes`, or a list of `boxes` (one group each), it is `batched_nms`."""
 
     section = "nms"
@@ -60,6 +65,7 @@ class Suppression(SingleRow):
     image_size: ImageSize
     boxes: Boxes | Annotated[tuple[Boxes, ...], NOT_EMPTY]
     iou_threshold: Fraction
+    images: Count = 1  # each draws the list of `boxes` anew, in groups of its own
     classes: Classes | None = None
     shape: Shape = "clustered"
     soft: Literal["gaussian", "linear"] | None = None  # Soft-NMS in place of NMS
@@ -70,29 +76,40 @@ class Suppression(SingleRow):
             raise ValueError("classes: a list of boxes already sets the groups")
         if self.shape == "class-each" and (self.classes or isinstance(self.boxes, tuple)):
             raise ValueError("shape: class-each already sets the groups")
+        if self.images > 1 and not isinstance(self.boxes, tuple):
+            raise ValueError("images: expected a list of boxes, with the groups of one image")
+        if self.ratio and (self.soft or self.shape not in _TO_SQUARES):
+            raise ValueError(f"ratio: only NMS of {' or '.join(_TO_SQUARES)} has a yardstick")
 
     def sort_key(self) -> tuple[int, ...]:
         parts = [self.boxes] if isinstance(self.boxes, Boxes) else self.boxes
-        return self.soft is not None, self.shape != "clustered", sum(part.count for part in parts)
+        count = self.images * sum(part.count for part in parts)
+        return self.soft is not None, self.shape != "clustered", count
 
     def generate(self, rng: torch.Generator, device: str) -> SuppressionInputs:
-        groups = None
+        groups, start = None, rng.clone_state()
         if isinstance(self.boxes, Boxes):
             boxes, scores, owners = draw_proposals(self.boxes, self.image_size, rng)
             if self.classes:
                 groups = _labels(self.classes, owners, rng).to(device)
         else:
-            parts = [draw_proposals(part, self.image_size, rng) for part in self.boxes]
+            parts = [
+                draw_proposals(part, self.image_size, rng) for part in self.boxes * self.images
+            ]
             boxes = torch.cat([part.boxes for part in parts])
             scores = torch.cat([part.scores for part in parts])
-            groups = torch.repeat_interleave(torch.tensor([p.count for p in self.boxes])).to(device)
-        boxes, scores = _in_shape(self.shape, boxes, scores, self.image_size)
+            groups = torch.repeat_interleave(torch.tensor([len(p.boxes) for p in parts])).to(device)
+        boxes, scores = in_shape(self.shape, boxes, scores, self.image_size, start)
         if self.shape == "class-each":
             groups = torch.randperm(len(boxes), generator=rng).to(device)
         return SuppressionInputs(boxes.to(device), scores.to(device), groups, self.iou_threshold)
 
     def case(self, inputs: SuppressionInputs, variant: Variant, seed: int) -> Case:
         case = _soft_case(inputs, self.soft) if self.soft else _greedy_case(inputs)
+        if self.shape in _TO_SQUARES and not self.soft:
+            scale = inputs.boxes.new_tensor([_TO_SQUARES[self.shape], 1] * 2)
+            squares = _call(LIBRARIES[OURS], replace(inputs, boxes=inputs.boxes * scale))
+            case = replace(case, yardstick=Yardstick("squares", squares))
         return case if self.peers else replace(case, builders={OURS: case.builders[OURS]})
 
 
@@ -110,8 +127,8 @@ def _labels(spec: Classes, owners: Tensor, rng: torch.Generator) -> Tensor:
     return torch.where(confused, guesses, classes_of(owners, spec.count))
 
 
-def _in_shape(
-    shape: Shape, boxes: Tensor, scores: Tensor, image_size: tuple[int, int]
+def in_shape(
+    shape: Shape, boxes: Tensor, scores: Tensor, image_size: tuple[int, int], rng: torch.Generator
 ) -> tuple[Tensor, Tensor]:
     index = torch.arange(len(boxes))
     square = torch.tensor([0.0, 0, 10, 10])
@@ -126,7 +143,27 @@ def _in_shape(
     elif shape == "giants":
         whole = torch.tensor([0.0, 0, *image_size[::-1]])
         boxes = torch.where(index[:, None] % _GIANT_EVERY == 0, 0.7 * whole + 0.3 * boxes, boxes)
+    elif shape == "spectrogram":
+        boxes, scores = _spectrogram(len(boxes), rng)
+    elif shape == "lines":
+        boxes, scores = _lines(len(boxes), image_size, rng)
     return boxes, scores
+
+
+def _spectrogram(count: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Twenty calls a second, in seconds by hertz. Hours of them need float64."""
+    start, length, low, band = torch.rand(4, count, generator=rng, dtype=torch.float64)
+    x, y = start * count / 20, 1000 + 3000 * low
+    boxes = torch.stack([x, y, x + 0.05 + 0.1 * length, y + 2100 + 2000 * band], 1)
+    return boxes, torch.rand(count, generator=rng)
+
+
+def _lines(count: int, image_size: tuple[int, int], rng: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Lines over 80% of the page wide, and about 2^-15 of that high."""
+    height, width = image_size
+    left, right, top, thickness, scores = torch.rand(5, count, generator=rng)
+    y1, y2 = top * height, top * height + (0.6 + 0.6 * thickness) * width / 2**15
+    return torch.stack([0.1 * left * width, y1, (1 - 0.1 * right) * width, y2], 1), scores
 
 
 def _greedy_case(inputs: SuppressionInputs) -> Case:
@@ -147,7 +184,8 @@ def _soft_case(inputs: SuppressionInputs, method: str) -> Case:
         LIBRARIES[OURS].soft_nms, *tensors, method=method, iou_threshold=inputs.iou_threshold
     )
     builders = ready(ours, partial(_soft_nms_loop, inputs, method))
-    return Case("soft_nms", len(inputs.boxes), None, SoftSuppressionCheck(inputs, method), builders)
+    check = Deferred(partial(SoftSuppressionCheck, inputs, method))
+    return Case("soft_nms", len(inputs.boxes), None, check, builders)
 
 
 def _call(ops: ModuleType, inputs: SuppressionInputs) -> Callable[[], Tensor]:
@@ -246,21 +284,31 @@ def misjudged_boxes(inputs: SuppressionInputs, kept: Tensor) -> int:
     Greedy NMS is the only selection in which a box is dropped exactly when a kept box of its group
     outranks and overlaps it. Testing that needs no sequential pass.
     """
+    survives = first_suppressors(inputs, kept) == len(kept)
+    return int((survives != torch.zeros_like(survives).index_fill_(0, kept, True)).sum())
+
+
+def first_suppressors(inputs: SuppressionInputs, kept: Tensor) -> Tensor:
+    """Return the first place in `kept` of a box that suppresses each box, or else its length."""
     boxes, rank = inputs.boxes, _ranks(inputs.scores)
-    if len(boxes) == 0:
-        return 0
+    first = torch.full_like(rank, len(kept))
+    if len(kept) == 0:
+        return first
     groups = torch.zeros_like(rank) if inputs.groups is None else inputs.groups
     threshold = boxes.new_tensor(inputs.iou_threshold)
-    survives = torch.empty_like(rank, dtype=torch.bool)
-    left, right = boxes[kept, 0], boxes[kept, 2]
-    # In vertical strips, each box meets only the kept boxes near it.
-    for strip in boxes[:, 0].argsort().split(_STRIP):
-        near = kept[(right >= boxes[strip, 0].min()) & (left <= boxes[strip, 2].max())]
-        suppressors = (rank[near] < rank[strip, None]) & (groups[near] == groups[strip, None])
-        survives[strip] = ~(suppressors & (_iou(boxes[strip, None], boxes[near]) > threshold)).any(
-            1
-        )
-    return int((survives != torch.zeros_like(survives).index_fill_(0, kept, True)).sum())
+    # In strips across the axis on which the boxes are thinner, each meets only those near it.
+    shares = (boxes[:, 2:] - boxes[:, :2]).mean(0) / (boxes[:, 2:].amax(0) - boxes[:, :2].amin(0))
+    axis = int(shares.argmin())
+    low, high = boxes[:, axis], boxes[:, axis + 2]
+    kept_low, kept_high = low[kept], high[kept]
+    for strip in low.argsort().split(_STRIP):
+        places = ((kept_high >= low[strip].min()) & (kept_low <= high[strip].max())).nonzero()[:, 0]
+        if len(places):
+            near = kept[places]
+            rivals = (rank[near] < rank[strip, None]) & (groups[near] == groups[strip, None])
+            overlapping = _iou(boxes[strip, None], boxes[near]) > threshold
+            first[strip] = places.where(rivals & overlapping, len(kept)).amin(1)
+    return first
 
 
 def _ranks(scores: Tensor) -> Tensor:

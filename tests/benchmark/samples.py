@@ -75,6 +75,50 @@ paste:
   values: &paste {image_size: [40, 61], boxes: {count: 6, side: [8, 40]}, max_fills: 1000000}
   booleans: {<<: *paste, threshold: 0.5, max_fills: 0.000001}
 """
+CLIFFS = """\
+pooling:
+  cells: &cells
+    op: roi_align
+    images: 9
+    image_size: [40, 50]
+    features: {channels: 2, strides: [1]}
+    scattered: {count: 30, side: [2, 20]}
+    output_size: 3
+    rows: [{direction: bwd}]
+  maxima: {<<: *cells, op: roi_pool, rows: [{}, {direction: bwd}]}
+nms:
+  spectrogram: &elongated
+    shape: spectrogram
+    image_size: [8, 4096]
+    boxes: {count: 600}
+    iou_threshold: 0.5
+    peers: false
+    ratio: {cpu: {target: 1000000, goal: 2}, cuda: {target: 1000000, goal: 2}}
+  lines: {<<: *elongated, shape: lines}
+  batch: {images: 3, image_size: [99, 99], boxes: [{count: 20}, {count: 9}], iou_threshold: 0.5}
+merge:
+  union: &merge
+    image_size: [200, 200]
+    boxes: {count: 200, side: [8, 60]}
+    iou_threshold: 0.3
+    ratio: {cpu: {target: 0.000001}, cuda: {target: 0.000001}}
+  weighted: {<<: *merge, method: weighted}
+head:
+  crowded:
+    images: 2
+    image_size: [200, 200]
+    boxes: {count: 100}
+    classes: 6
+    passing: 200
+    pre_nms_top_k: 50
+    iou_threshold: 0.5
+    max_detections: 70
+    ratio: {cpu: {target: 1000000}, cuda: {target: 1000000}}
+paste:
+  aligned: &paste {image_size: [40, 61], boxes: {count: 4, side: [8, 40]}, aligned: true}
+  aligned bwd: {<<: *paste, direction: bwd}
+  snapped bwd: {<<: *paste, direction: bwd, aligned: false}
+"""
 MODELS = """\
 model:
   masks: {architecture: maskrcnn_resnet50_fpn, images: 1, image_size: [32, 40], candidates: 4}

@@ -5,12 +5,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.benchmark.samples import BOX_OPS, MODELS, PASTE
+from tests.benchmark.samples import BOX_OPS, CLIFFS, MODELS, PASTE
 
 pytest.importorskip("msgspec")
 pytest.importorskip("torchvision")
 pytest.importorskip("yaml")
 
+from benchmarks import roi
 from benchmarks.boxes import nms
 from benchmarks.harness import implementations
 
@@ -70,6 +71,37 @@ def test_a_wrong_box_result_is_reported(bench, tiny, monkeypatch, row, op, chang
     status, rows = bench("--filter", row)
     assert status == 1
     assert [row["failures"]["detection_ops"][:12] for row in rows.values()] == ["wrong result"]
+
+
+@pytest.mark.parametrize(
+    ("row", "op", "change"),
+    [
+        ("union", "merge_boxes", lambda merged: merged._replace(boxes=merged.boxes + 0.1)),
+        ("weighted", "merge_boxes", lambda merged: merged._replace(boxes=merged.boxes + 0.1)),
+        ("union", "merge_boxes", lambda merged: merged._replace(owners=merged.owners.roll(1))),
+        ("crowded", "multiclass_nms", lambda found: found._replace(counts=found.counts - 1)),
+        ("aligned$", "paste_masks", lambda images: images.roll(1, -1)),
+        ("aligned bwd", "paste_masks", lambda images: images * 1.001),
+        ("snapped bwd", "paste_masks", lambda images: images * 1.001),
+    ],
+)
+def test_a_wrong_result_on_a_cliff_is_reported(bench, tiny, monkeypatch, row, op, change):
+    tiny.write_text(CLIFFS)
+    tamper(monkeypatch, "detection_ops", op, change)
+    status, rows = bench("--filter", row)
+    assert status == 1
+    assert [row["failures"]["detection_ops"][:12] for row in rows.values()] == ["wrong result"]
+
+
+def test_ours_only_runs_no_peer_and_no_check_and_says_so(bench, monkeypatch, capsys):
+    tamper(monkeypatch, "detection_ops", "roi_pool", torch.neg)
+    monkeypatch.setattr(roi, "PoolingCheck", lambda *_, **__: pytest.fail("made a reference"))
+    status, rows = bench("--filter", "pool|plain", "--ours-only")
+    assert status == 0
+    assert [list(row["measurements"]) for row in rows.values()] == [["detection_ops"]] * 3
+    output = capsys.readouterr().out
+    assert "results not checked" in output
+    assert "Targets met" not in output
 
 
 def test_a_wrongly_pasted_mask_is_reported(bench, tiny, monkeypatch):

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from tests.benchmark.samples import BOX_OPS, MODELS, PASTE, TINY
+from tests.benchmark.samples import BOX_OPS, CLIFFS, MODELS, PASTE, TINY
 
 pytest.importorskip("msgspec")
 pytest.importorskip("torchvision")
@@ -19,7 +19,7 @@ from benchmarks.harness import cli, config, measure
 def test_shipped_configs_load_and_set_targets():
     rows = config.load_rows(sorted(cli.CONFIGS.glob("*.yaml")))
     assert {row.path.stem for row in rows} >= {"aerial", "c4", "fpn", "one_stage", "vgg"}
-    assert all(row.variant.speedup or not row.workload.peers for row in rows)
+    assert all(row.devices or not row.workload.peers for row in rows)
 
 
 def test_hard_shapes_are_what_their_names_say(tiny):
@@ -118,6 +118,39 @@ def test_a_wrong_config_gets_one_line_naming_the_file_and_key(tiny, capsys, old,
 )
 def test_a_size_that_cannot_run_is_refused_by_its_key(tiny, capsys, text, old, new, message):
     assert message in refusal(tiny, text.replace(old, new), capsys)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("    scattered: {count: 30, side: [2, 20]}\n", "", "boxes: expected either this key or"),
+        ("side: [2, 20]", "side: [2, 41]", "scattered.side: a side is larger than the image"),
+        ("passing: 200", "passing: 600", "passing: expected fewer than"),
+        ("passing: 200", "live: 1", "score_threshold: expected either this key or passing"),
+        ("shape: spectrogram", "shape: chain", "ratio: only NMS of spectrogram or lines"),
+        ("[{count: 20}, {count: 9}]", "{count: 20}", "images: expected a list of boxes"),
+        ("*paste, direction", "*paste, threshold: 0.5, direction", "bwd takes neither threshold"),
+    ],
+)
+def test_keys_that_do_not_go_together_are_refused(tiny, capsys, old, new, message):
+    assert message in refusal(tiny, CLIFFS.replace(old, new), capsys)
+
+
+@pytest.mark.parametrize("name", ["nms spectrogram", "nms lines"])
+def test_the_yardstick_of_elongated_boxes_keeps_the_same_ones(tiny, name):
+    tiny.write_text(CLIFFS)
+    (row,) = [row for row in config.load_rows([tiny]) if row.name == name]
+    case = row.case(row.inputs("cpu"))
+    kept = case.builders["detection_ops"]()()
+    assert 1 < len(kept) < case.items
+    assert case.yardstick.call().equal(kept)
+
+
+def test_a_crowded_head_passes_as_many_scores_as_asked(tiny):
+    tiny.write_text(CLIFFS)
+    (row,) = [row for row in config.load_rows([tiny]) if row.name == "head crowded"]
+    inputs = row.inputs("cpu")
+    assert (inputs.scores > inputs.score_threshold).sum() == 2 * 200
 
 
 def test_a_workload_that_outgrows_the_memory_is_named(tiny, monkeypatch, capsys):

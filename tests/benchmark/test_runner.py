@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import detection_ops
-from tests.benchmark.samples import BOX_OPS, MODELS, PASTE
+from tests.benchmark.samples import BOX_OPS, CLIFFS, MODELS, PASTE
 
 pytest.importorskip("msgspec")
 pytest.importorskip("torchvision")
@@ -76,6 +76,29 @@ def test_the_other_box_ops_are_checked_and_timed(bench, tiny, device):
     assert len(rows) == 11
     assert not any(row["failures"] for row in rows.values())
     assert [name for name, row in rows.items() if row["speedup"] is None] == ["nms alone"]
+
+
+def test_cliffs_are_checked_and_timed_beside_their_yardsticks(bench, tiny, device, capsys):
+    tiny.write_text(CLIFFS)
+    status, rows = bench(device=device)
+    assert status == 0
+    assert len(rows) == 12
+    assert not any(row["failures"] for row in rows.values())
+    assert rows["nms batch"]["items"] == 3 * 29
+    met = {name: row["target_met"] for name, row in rows.items() if row["yardstick"]}
+    assert met == {
+        "nms spectrogram": True,
+        "nms lines": True,
+        "merge union": False,
+        "merge weighted": False,
+        "head crowded": True,
+    }
+    for name in met:
+        seconds = {
+            key: times["median_seconds"] for key, times in rows[name]["measurements"].items()
+        }
+        assert rows[name]["ratio"] == seconds["detection_ops"] / seconds["yardstick"]
+    assert "Targets met: 3 of 5." in capsys.readouterr().out
 
 
 def test_pasting_is_timed_beside_zeros(bench, tiny, device, capsys):
