@@ -1,7 +1,5 @@
 // Pairwise IoU, cache-blocked: a task holds some columns in L1 and writes their part of some rows.
 // Bound by the stores, and by the page faults on a fresh result.
-#include <algorithm>
-
 #include "cpu/boxes/box_list.h"
 #include "cpu/boxes/solve.h"
 #include "cpu/boxes/tuning.h"
@@ -11,23 +9,41 @@
 namespace detection_ops::cpu {
 namespace {
 
+template <typename T>
+void load(BoxSets sets, int set, Span span, BoxList<T>& boxes) {
+  const auto load_as = [&](DType dtype) {
+    sets.boxes.dtype = dtype;
+    boxes.assign(OverlapRule{}.in<T>(), span.size(),
+                 [&](int i) { return sets.box<T>(set, span.begin + i); });
+  };
+  // A constant type spares each coordinate a switch.
+  constexpr DType kUsual = std::is_same_v<T, double> ? DType::kFloat64 : DType::kFloat32;
+  sets.boxes.dtype == kUsual ? load_as(kUsual) : load_as(sets.boxes.dtype);
+}
+
+// Vectors run along the rows. Where those are too short, they run down the columns: IoU is
+// symmetric to the bit.
 template <typename T, typename Result>
 void fill_tile(const BoxIou& problem, int set, Span rows, Span columns, BoxList<T>& boxes) {
   const BoxKernels<T>& compute = simd_table<BoxSimd>();
-  boxes.clear();
-  for (int column = columns.begin; column < columns.end; ++column) {
-    boxes.add(OverlapRule{}.in<T>(), problem.columns.box<T>(set, column));
-  }
-  for (int row = rows.begin; row < rows.end; ++row) {
-    const Box<T> box = problem.rows.box<T>(set, row);
-    Result* to = static_cast<Result*>(problem.iou) + problem.offset(set, row, columns.begin);
+  const bool down = columns.size() < tuning::kIouMinRowLength && rows.size() > columns.size();
+  load(down ? problem.rows : problem.columns, set, down ? rows : columns, boxes);
+  const Span lines = down ? columns : rows;
+  const int64_t stride = down ? problem.columns.count : 1;
+  for (int line = lines.begin; line < lines.end; ++line) {
+    const Box<T> box = (down ? problem.columns : problem.rows).box<T>(set, line);
+    Result* to =
+        static_cast<Result*>(problem.iou) +
+        (down ? problem.offset(set, rows.begin, line) : problem.offset(set, line, columns.begin));
     if constexpr (std::is_same_v<T, Result>) {
-      compute.iou_row(box, boxes.blocks(), boxes.size(), to);
-    } else {
-      T wide[tuning::kIouColumns];
-      compute.iou_row(box, boxes.blocks(), boxes.size(), wide);
-      std::transform(wide, wide + boxes.size(), to, [](T iou) { return static_cast<Result>(iou); });
+      if (stride == 1) {
+        compute.iou_row(box, boxes.blocks(), boxes.size(), to);
+        continue;
+      }
     }
+    T wide[tuning::kIouColumns];
+    compute.iou_row(box, boxes.blocks(), boxes.size(), wide);
+    for (int i = 0; i < boxes.size(); ++i) to[i * stride] = static_cast<Result>(wide[i]);
   }
 }
 
@@ -35,7 +51,7 @@ template <typename T, typename Result>
 void fill(const BoxIou& problem) {
   prefer_huge_pages(problem.iou, problem.offset(problem.batch, 0, 0) * int64_t{sizeof(Result)});
   const int width = min(problem.columns.count, tuning::kIouColumns);
-  const int height = tuning::kIouPairsPerTask / max(width, kBlockSize);
+  const int height = min(tuning::kIouPairsPerTask / width, tuning::kIouColumns);
   const int64_t across = ceil_div(problem.columns.count, width);
   const int64_t down = ceil_div(problem.rows.count, height);
   const auto tile = [](int64_t index, int size, int total) {

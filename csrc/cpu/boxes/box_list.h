@@ -14,8 +14,6 @@ class BoxList {
   int size() const { return size_; }
   const BoxBlock<T>* blocks() const { return blocks_.data(); }
 
-  void reserve(int count) { blocks_.reserve(ceil_div(count, kBlockSize)); }
-
   void clear() {
     blocks_.clear();
     size_ = 0;
@@ -28,6 +26,18 @@ class BoxList {
       for (int lane = 0; lane < kBlockSize; ++lane) erase(size_ + lane);
     }
     put(size_++, box, overlap.area(box));
+  }
+
+  // Becomes `box_at(0)` to `box_at(count - 1)`, which are sanitised.
+  template <typename BoxAt>
+  OPS_INLINE void assign(const Overlap<T>& overlap, int count, const BoxAt& box_at) {
+    blocks_.resize(ceil_div(count, kBlockSize));
+    size_ = count;
+    for (int place = 0; place < count; ++place) {
+      const Box<T> box = box_at(place);
+      put(place, box, overlap.area(box));
+    }
+    for (int place = count; place % kBlockSize != 0; ++place) erase(place);
   }
 
   // Leaves an empty box in its place.
@@ -55,9 +65,9 @@ class BoxList {
   }
 
  private:
-  void put(int place, const Box<T>& box, T area) {
+  OPS_INLINE void put(unsigned place, const Box<T>& box, T area) {
     BoxBlock<T>& block = blocks_[place / kBlockSize];
-    const int lane = place % kBlockSize;
+    const unsigned lane = place % kBlockSize;
     block.x1[lane] = box.x1;
     block.y1[lane] = box.y1;
     block.x2[lane] = box.x2;

@@ -1,4 +1,4 @@
-// Greedy NMS of one large group, through a BVH.
+// Greedy NMS of one group, through a BVH.
 #pragma once
 
 #include <utility>
@@ -27,12 +27,9 @@ void nms_bvh(const Overlap<T>& overlap, const Box<T>* boxes, Buckets::Items grou
   std::vector<int> place_of(owner_by_rank ? group.count : 0);
   for (size_t place = 0; place < place_of.size(); ++place)
     place_of[ranks[place]] = static_cast<int>(place);
+  for (int& rank : ranks) rank = group.first[rank];
   BoxList<T> sorted;
-  sorted.reserve(group.count);
-  for (int& rank : ranks) {
-    rank = group.first[rank];
-    sorted.add(overlap, boxes[rank]);
-  }
+  sorted.assign(overlap, group.count, [&](int place) { return boxes[ranks[place]]; });
   Bvh<T> bvh(overlap, std::move(sorted));
   std::vector<Status> statuses(group.count, Status::kUndecided);
   const auto decide = [&](int place, Status status) {

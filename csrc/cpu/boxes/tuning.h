@@ -44,8 +44,11 @@ constexpr int kScoreRun = 2048;
 // With fewer scores in the batch, waking threads costs more than it saves.
 constexpr int64_t kParallelMinScores = int64_t{1} << 15;
 
-// A task of box_iou takes at most this many columns, which stay in L1, and about this many pairs.
+// A task of box_iou takes at most this many rows or columns, which stay in L1, and about this many
+// pairs.
 constexpr int kIouColumns = 1024;
 constexpr int kIouPairsPerTask = 1 << 16;
+// With fewer columns than this, its vectors run down them.
+constexpr int kIouMinRowLength = 12;
 
 }  // namespace detection_ops::cpu::tuning
