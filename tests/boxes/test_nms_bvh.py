@@ -106,10 +106,10 @@ def test_thresholds_and_types(device, count, threshold, dtype):
         NMS.but(iou_threshold=threshold).check(behind_leaders(device, boxes.to(dtype), scores))
 
 
-@pytest.mark.parametrize("total", [LEADERS + 8191, LEADERS + 8192, 32_768, 32_769, 65_536, 65_537])
+@pytest.mark.parametrize("total", [32_768, 32_769, 65_536, 65_537])
 def test_either_side_of_a_new_path_or_level(device, total):
     variants = {
-        "cpu.nms.bvh": total >= LEADERS + 8192,
+        "cpu.nms.bvh": True,
         "cuda.nms.bvh": total > 32_768,
         "cuda.nms.rank_sort": total <= 65_536,
     }

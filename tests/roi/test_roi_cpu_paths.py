@@ -176,3 +176,73 @@ def test_empty_maps_are_cleared_around_a_crowded_one(op, shape, count):
     for gradient in gradients:
         assert not gradient[[0, 1, 3, 4, 5]].any()
         assert gradient[2].isfinite().all()
+
+
+BANDS = "cpu.roi.backward_bands"
+
+
+@each_roi_op
+@each_layout()
+@each_dtype(dtypes=[torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("channels", [1, 3, 5, 43])
+@pytest.mark.parametrize("staged", [False, True], ids=["in-place", "staged"])
+def test_bands_of_rows_with_and_without_rois(op, staged, channels, dtype, layout):
+    # Forced on, bands have 4 rows. The last is short, and those in the middle get no ROI.
+    *maps, _ = op.inputs("cpu", dtype, layout, channels=channels, shape=(103, 19))
+    rois = scattered_rois(40, (20, 19), 12)
+    rois[::2, 2::2] += 85
+    tensors = [*maps, rois / op.scales[0]]
+    choices = {"cpu.roi.backward_staging": staged, "cpu.roi.all_channels": False}
+    with threads(3), deterministic():
+        with forcing(choices | {BANDS: True}), expecting("cpu", {BANDS: True}):
+            banded = op.check(tensors)
+        with forcing({BANDS: False}):
+            assert_same_bits(banded, op.results(tensors))
+
+
+@each_roi_op
+@pytest.mark.parametrize(
+    ("shape", "channels", "count", "banded"),
+    [((200, 300), 1, 1, False), ((200, 300), 1, 4, True), ((400, 300), 32, 1, True)],
+)
+def test_bands_are_for_idle_threads_and_for_the_cache(op, shape, channels, count, banded):
+    op = op.but(size=(7, 7), scales=op.scales[:1])
+    *maps, _ = op.inputs("cpu", images=1, channels=channels, shape=shape)
+    rois = scattered_rois(200, shape, 6) / op.scales[0]
+    with threads(count), deterministic(), expecting("cpu", {BANDS: banded}):
+        op.check([*maps, rois])
+
+
+@each_layout("argmax_layout")
+@pytest.mark.parametrize("channels", [1, 3, 40])
+def test_an_argmax_may_stray_into_any_band(channels, argmax_layout):
+    shape = (40, 45)
+    boxes = [scattered_rois(100, shape, 5)], False, 1.0
+    pooled, argmax = registered("roi_pool")(noise(1, channels, *shape), 3, 2, False, *boxes, True)
+    some = argmax[::3, :, 1]
+    some.copy_(random_groups(some.numel(), 2200).view_as(some) - 200)
+    argmax[4], argmax[5] = 2**31 - 1, -(2**31)
+    argmax, grad = argmax.contiguous(memory_format=argmax_layout), noise(*pooled.shape)
+    for staged in (False, True):
+        choices = {BANDS: True, "cpu.roi.backward_staging": staged}
+        with threads(2), forcing(choices), expecting("cpu", choices):
+            gradient = registered("roi_pool_backward")(grad, argmax, 1, *shape, False, *boxes)
+        assert_same_bits(gradient, scattered_in_order(grad, argmax, shape))
+
+
+@each_roi_op
+@each_layout()
+@pytest.mark.parametrize("channels", [1, 3])
+def test_small_rois_that_are_prefetched(op, channels, layout):
+    op = op.but(size=(1, 2))
+    *maps, _ = op.inputs("cpu", layout=layout, images=1, channels=channels, shape=(300, 500))
+    rois = scattered_rois(200, (300, 500), 6) / op.scales[0]
+    rois[20:23, 1:] = floats([[-1e30], [1e30], [0]])
+    op.check([*maps, rois])
+
+
+def test_the_first_bad_row_is_reported_whichever_thread_decodes_it():
+    rois = floats([[0, 1, 1, 2, 2]]).repeat(20_000, 1)
+    rois[[9000, 17_000], 0] = floats([7, 8])
+    with threads(4), pytest.raises(IndexError, match=r"row 9000 .* got 7"):
+        roi_pool(noise(1, 1, 4, 4), rois, 1)

@@ -46,11 +46,11 @@ class Backward {
     if (tile.target == Target::kInPlace) gradient.clear(tile.rows);
     if (tile.target != Target::kStaged)
       return scatter(tile, gradient.template in_place<W>(), worker);
-    const int64_t size = int64_t{tile.rows.size()} * tile.maps.width * tile.channels.size();
+    const int64_t size = gradient.size(tile.row_mask);
     W* sums = worker.sums.reserve(size);
     std::fill_n(sums, size, W{0});
     scatter(tile, gradient.dense(sums, tile.row_mask), worker);
-    gradient.unpack(sums, tile.rows);
+    gradient.unpack_rows(tile.rows, gradient.dense(sums, tile.row_mask));
   }
 
   // The views are copies, which no store can alias, so the loop over ROIs keeps them in registers.

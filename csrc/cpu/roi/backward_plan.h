@@ -69,7 +69,8 @@ class BackwardPlan {
   // Estimated sums over a map's ROIs.
   struct Load {
     double rois = 0;
-    double adds = 0;  // for each channel
+    double threads = 0;  // their share
+    double adds = 0;     // for each channel
     double rows = 0;
     double dense = 0;  // ROIs that add densely
   };
@@ -81,10 +82,9 @@ class BackwardPlan {
     const bool busy = load.adds > tuning::kStagingCost * area;
     // That spares a copy, and reads long runs of memory. Threads that added to different channels
     // of the same pixels would suffer false sharing. Sparse additions are quicker in a cached copy.
-    const bool whole =
-        maps.channels > depth && has_vectors<T>(maps) &&
-        variants::all_channels.choose(threads_due(load) <= tuning::kUnsplitMapMaxShare &&
-                                      (!busy || 2 * load.dense >= load.rois));
+    const bool whole = maps.channels > depth && has_vectors<T>(maps) &&
+                       variants::all_channels.choose(load.threads <= tuning::kUnsplitMapMaxShare &&
+                                                     (!busy || 2 * load.dense >= load.rois));
     if (whole) depth = maps.channels;
     const bool staged =
         !kUsableInPlace ||
@@ -129,6 +129,7 @@ class BackwardPlan {
   Load estimate(const View4d& maps, Buckets::Items rois) const {
     Load load;
     load.rois = rois.count;
+    load.threads = threads_ * rois_.share_of(rois);
     for_each_sample(rois, [&](int k, double weight) {
       const Footprint footprint = footprint_of(problem_.grid, rois_[k], maps);
       load.adds += weight * Scatterer::adds(problem_.grid, footprint);
@@ -136,11 +137,6 @@ class BackwardPlan {
       load.dense += Scatterer::adds_densely(problem_.grid, footprint) ? weight : 0;
     });
     return load;
-  }
-
-  // A map's share of the threads.
-  double threads_due(const Load& load) const {
-    return threads_ * load.rois / (problem_.rois.count - rois_.rejected().count);
   }
 
   // Bands are as thin as the cache and the threads call for, but not so thin that visiting an ROI
@@ -162,12 +158,13 @@ class BackwardPlan {
     };
     double rows = HUGE_VAL;
     if (staged || !sparse) {
-      const double cached = thinned(tuning::kTileBytes / (row_values * sizeof(Wide<T>)),
-                                    tuning::kMaxRevisitsForCache);
+      const double bytes = sparse ? tuning::kSparseTileBytes : tuning::kTileBytes;
+      const double cached =
+          thinned(bytes / (row_values * sizeof(Wide<T>)), tuning::kMaxRevisitsForCache);
       if (cached * tuning::kMinBandsForCache <= maps.height) rows = cached;
     }
     const double blocks = ceil_div(maps.channels, depth);
-    const double threads = threads_for(work * blocks) > 1 ? threads_due(load) : 0;
+    const double threads = threads_for(work * blocks) > 1 ? load.threads : 0;
     if (threads > tuning::kUnsplitMapMaxShare * blocks) {
       const double shared = maps.height * blocks / (threads * tuning::kTilesPerThread);
       rows = min(rows, thinned(shared, tuning::kMaxRevisitsForThreads));

@@ -24,12 +24,14 @@ inline bool is_channels_last(const View4d& maps) {
 // The channels `channels` of map `n`.
 template <typename T>
 struct ChannelBlock {
+  using W = Wide<T>;
+
   const View4d& maps;
   int n;
   Span channels;
 
   // Whether the inner loops can work on the tensor itself.
-  static constexpr bool kUsableInPlace = std::is_same_v<T, Wide<T>>;
+  static constexpr bool kUsableInPlace = std::is_same_v<T, W>;
 
   // At most `depth` of its channels, from `first` on.
   ChannelBlock part(int first, int depth) const {
@@ -41,26 +43,41 @@ struct ChannelBlock {
     return {maps.at<As>(n, channels.begin), maps.stride_y, maps.stride_x, maps.stride_c};
   }
 
-  // The size and the view of a dense copy.
-  int64_t size() const { return maps.area() * channels.size(); }
+  // The size and the view of a dense copy, of all rows or of `row_mask + 1`. It is NHWC, unless the
+  // tensor is not and has too few channels here for vectors to repay a transposition.
+  int64_t size(int row_mask = kAllRows) const { return copy_area(row_mask) * channels.size(); }
 
   template <typename As>
   HwcView<As> dense(As* copy, int row_mask = kAllRows) const {
+    if (copies_planes()) return {copy, maps.width, 1, copy_area(row_mask), row_mask};
     return {copy, int64_t{maps.width} * channels.size(), channels.size(), 1, row_mask};
   }
 
-  // Fills in part of a dense copy, from row `y`. The columns may run on into later rows, if those
-  // are contiguous.
-  void pack_run(int y, Span columns, HwcView<Wide<T>> copy) const {
-    copies().pack(matrix<const T>(y, columns.begin), columns.size(), channels.size(),
-                  copy.at(y, columns.begin));
+  // Fills in part of a dense copy: `count` pixels from (y, x). They may run on into later rows, if
+  // those are contiguous.
+  void pack_run(int y, int x, int64_t count, const HwcView<W>& copy) const {
+    for_each_matrix(y, x, copy, [&](Matrix<T> from, int depth, W* to) {
+      copies().pack({from.data, from.position_stride, from.channel_stride}, count, depth, to);
+    });
   }
 
-  void pack(Wide<T>* copy) const {
-    if (rows_contiguous(maps)) {
-      return copies().pack(matrix<const T>(0, 0), maps.area(), channels.size(), copy);
-    }
-    for (int y = 0; y < maps.height; ++y) pack_run(y, {0, maps.width}, dense(copy));
+  // Writes some rows from a dense copy. The tensor must be dense.
+  void unpack_rows(Span rows, const HwcView<W>& copy) const {
+    for_each_matrix(rows.begin, 0, copy, [&](Matrix<T> to, int depth, const W* from) {
+      copies().unpack(from, int64_t{rows.size()} * maps.width, depth, to);
+    });
+  }
+
+  // These two move all of an ROI's bins.
+  OPS_INLINE void pack(W* copy) const {
+    if (is_tiny()) return for_each_value(copy, [](T& value, W& wide) { wide = widen(value); });
+    if (rows_contiguous(maps)) return pack_run(0, 0, maps.area(), dense(copy));
+    for (int y = 0; y < maps.height; ++y) pack_run(y, 0, maps.width, dense(copy));
+  }
+
+  OPS_INLINE void unpack(W* copy) const {
+    if (is_tiny()) return for_each_value(copy, [](T& value, W& wide) { value = narrow<T>(wide); });
+    unpack_rows({0, maps.height}, dense(copy));
   }
 
   bool worth_prefetching() const {
@@ -71,8 +88,10 @@ struct ChannelBlock {
   // For the bins of one ROI, which lie far from those of the last. Only dense tensors gain.
   void prefetch() const {
     constexpr int64_t kSize = sizeof(T);
-    if (maps.stride_c == maps.area())
+    if (maps.stride_c == maps.area() ||
+        (is_channels_last(maps) && channels.size() == maps.channels)) {
       return cpu::prefetch(maps.at<T>(n, channels.begin), size() * kSize);
+    }
     for (int y = 0; maps.stride_c == 1 && y < maps.height; ++y) {
       for (int x = 0; x < maps.width; ++x) {
         cpu::prefetch(maps.at<T>(n, channels.begin, y, x), channels.size() * kSize);
@@ -86,29 +105,49 @@ struct ChannelBlock {
   void for_each_extent(Span rows, const Visit& visit) const {
     const int together = rows.size() == maps.height || maps.stride_c == 1 ? channels.size() : 1;
     const int64_t bytes = int64_t{rows.size()} * maps.width * together * int64_t{sizeof(T)};
-    for (int c = channels.begin; c < channels.end; c += together)
+    for (int c = channels.begin; c < channels.end; c += together) {
       visit(maps.at<T>(n, c, rows.begin), bytes);
+    }
   }
 
   void clear(Span rows) const {
     for_each_extent(rows, [](void* data, int64_t bytes) { std::memset(data, 0, bytes); });
   }
 
-  // The tensor must be dense.
-  void unpack(const Wide<T>* copy) const { unpack(copy, {0, maps.height}); }
-
-  // From a copy of these rows alone.
-  void unpack(const Wide<T>* copy, Span rows) const {
-    copies().unpack(copy, int64_t{rows.size()} * maps.width, channels.size(),
-                    matrix<T>(rows.begin, 0));
-  }
-
  private:
   static const CopyKernels<T>& copies() { return simd_table<CopySimd>(); }
 
-  template <typename As>
-  Matrix<As> matrix(int y, int x) const {
-    return {maps.at<As>(n, channels.begin, y, x), maps.stride_x, maps.stride_c};
+  bool copies_planes() const {
+    return channels.size() < tuning::kNarrowChannels && maps.stride_c != 1;
+  }
+  bool is_tiny() const { return size() <= tuning::kMaxInlineCopy; }
+
+  int64_t copy_area(int row_mask) const {
+    return row_mask == kAllRows ? maps.area() : int64_t{row_mask + 1} * maps.width;
+  }
+
+  // Calls `visit(pixels from (y, x) on, channels, their place in the copy)`.
+  template <typename Visit>
+  void for_each_matrix(int y, int x, const HwcView<W>& copy, const Visit& visit) const {
+    const int depth = copies_planes() ? 1 : channels.size();
+    for (int c = 0; c < channels.size(); c += depth) {
+      visit({maps.at<T>(n, channels.begin + c, y, x), maps.stride_x, maps.stride_c}, depth,
+            copy.at_channel(c).at(y, x));
+    }
+  }
+
+  // Calls `visit(value, its place in a dense copy)`.
+  template <typename Visit>
+  OPS_INLINE void for_each_value(W* copy, const Visit& visit) const {
+    const HwcView<T> values = in_place<T>();
+    const HwcView<W> wide = dense(copy);
+    for (int c = 0; c < channels.size(); ++c) {
+      for (int y = 0; y < maps.height; ++y) {
+        for (int x = 0; x < maps.width; ++x) {
+          visit(*values.at_channel(c).at(y, x), *wide.at_channel(c).at(y, x));
+        }
+      }
+    }
   }
 };
 

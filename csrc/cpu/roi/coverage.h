@@ -11,11 +11,12 @@ namespace detection_ops::cpu {
 
 class Coverage {
  public:
-  void reset(const View4d& maps) {
+  // To nothing, or to the whole map.
+  void reset(const View4d& maps, bool covered) {
     bands_ = Bands(maps);
     cells_ = ceil_div(maps.width, kCell);
     tallest_ = 0;
-    covered_.assign(int64_t{maps.height} * cells_, 0);
+    covered_.assign(int64_t{maps.height} * cells_, covered ? 1 : 0);
   }
 
   void add(const Footprint& footprint) {
@@ -43,7 +44,7 @@ class Coverage {
     const int together = rows_contiguous(maps) ? bottom - top : 1;
     for (int y = top; y < bottom; y += together) {
       for_each_run({y, y + together}, maps.width,
-                   [&](Span run) { features.pack_run(y, run, copy); });
+                   [&](Span run) { features.pack_run(y, run.begin, run.size(), copy); });
     }
   }
 

@@ -58,7 +58,8 @@ Buckets sort_by_plane(const RoiProblem& problem, const Roi* rois) {
 }  // namespace
 
 Rois::Rois(const RoiProblem& problem)
-    : images_(problem.rois.decoder.images),
+    : count_(problem.rois.count),
+      images_(problem.rois.decoder.images),
       plane_count_(problem.rois.decoder.planes()),
       rois_(decode(problem.rois, memory_.reserve(problem.rois.count))),
       planes_(sort_by_plane(problem, rois_)) {

@@ -19,8 +19,13 @@ class Rois {
   }
   // Padding, and ROIs with a non-finite coordinate.
   Buckets::Items rejected() const { return planes_[plane_count_]; }
+  // Of all those that are not.
+  double share_of(Buckets::Items some) const {
+    return static_cast<double>(some.count) / (count_ - rejected().count);
+  }
 
  private:
+  int count_;
   int images_;
   int plane_count_;
   Scratch<Roi> memory_;

@@ -6,8 +6,9 @@
 //                  runs of ROIs.
 //   staged blocks  Cache blocking. A task stages a block of channels as NHWC, only under the ROIs,
 //                  and pools all the map's ROIs while that copy is in cache.
-//   staged map     The call is output-bound, so all blocks are staged first, and tasks are runs of
-//                  ROIs. Each fresh page of output is then filled while it is still in cache.
+//   staged map     All blocks are staged first, and tasks are runs of ROIs. That is for a map with
+//                  too few blocks for the threads, and for an output-bound call, where each fresh
+//                  page of output is then filled while it is still in cache.
 //
 // Unless it is output-bound, a large map's ROIs are sorted by row. Neighbours then find their
 // pixels in cache, and a block's copy shrinks to a ring buffer of rows.
@@ -94,7 +95,9 @@ class Forward {
       if (sorts) rois = sorted_top_down(map.maps, rois);
       return add_runs({map, rois, Strategy::kInPlace, sorts}, tasks_);
     }
-    if (map.size() > 0 && variants::staged_map.choose(output_bound)) {
+    const bool idles = rois_.share_of(rois) * threads_ >
+                       tuning::kUnsplitMapMaxShare * ceil_div(map.channels.end, depth);
+    if (map.size() > 0 && variants::staged_map.choose(output_bound || idles)) {
       return staged_maps_.push_back({map, rois, Strategy::kStagedMap});
     }
     const bool sorts = variants::row_sort.choose(worth_row_sorting(map.part(0, depth)));
@@ -160,18 +163,34 @@ class Forward {
   bool worth_staging(const View4d& maps, Buckets::Items rois) const {
     if (maps.channels < tuning::kNarrowChannels) return false;
     double reads = 0;
+    for_each_sample(rois, [&](int k, double weight) {
+      reads += weight * Pooler::reads(problem_.grid, footprint(k, maps));
+    });
+    return reads >
+           tuning::kStagingCost * min(pixels_reached(maps, rois), static_cast<double>(maps.area()));
+  }
+
+  // Estimates their sum over the ROIs, in whole cells.
+  double pixels_reached(const View4d& maps, Buckets::Items rois) const {
     double reached = 0;
     for_each_sample(rois, [&](int k, double weight) {
       const Footprint pixels = footprint(k, maps);
-      reads += weight * Pooler::reads(problem_.grid, pixels);
       reached += weight * pixels.rows.size() * (pixels.columns.size() + tuning::kCoverageCell);
     });
-    return reads > tuning::kStagingCost * min(reached, static_cast<double>(maps.area()));
+    return reached;
   }
 
+  // Marking a crowd's footprints may cost more than staging the whole map. A ring buffer needs them
+  // for its height.
   void cover(const Task& task, Coverage& coverage) const {
-    coverage.reset(task.features.maps);
-    for (const int k : task.rois) coverage.add(footprint(k, task.features.maps));
+    const View4d& maps = task.features.maps;
+    const double crowd = tuning::kFullCoverageDepth * static_cast<double>(maps.area()) *
+                         task.features.channels.size();
+    const bool all = !task.top_down && task.rois.count > tuning::kPlanSamples &&
+                     pixels_reached(maps, task.rois) >= crowd;
+    coverage.reset(maps, all);
+    if (all) return;
+    for (const int k : task.rois) coverage.add(footprint(k, maps));
   }
 
   // Deep blocks have long rows to stream. An odd number of packs avoids cache-set conflicts.
@@ -216,13 +235,13 @@ class Forward {
     cover(task, coverage);
     const bool slides =
         task.top_down && coverage.window() < maps.height && variants::ring_buffer.choose(true);
-    const int rows = slides ? static_cast<int>(coverage.window()) : maps.height;
-    const int row_mask = slides ? rows - 1 : kAllRows;
-    W* copy = worker.staged.reserve(int64_t{rows} * maps.width * features.channels.size());
+    const int row_mask = slides ? static_cast<int>(coverage.window()) - 1 : kAllRows;
+    W* copy = worker.staged.reserve(features.size(row_mask));
     const Bands bands(maps);
     int staged = 0;
     for (const int k : task.rois) {
-      for (const int needed = bands.above(footprint(k, maps).rows.end); staged < needed; ++staged) {
+      const int bottom = task.top_down ? footprint(k, maps).rows.end : maps.height;
+      for (const int needed = bands.above(bottom); staged < needed; ++staged) {
         coverage.stage(features, staged, features.dense(copy, row_mask));
       }
       worker.pooler.prepare(problem_, k, rois_[k], maps);

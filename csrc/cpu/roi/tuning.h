@@ -28,6 +28,9 @@ constexpr int64_t kStagedMapBinBytes = 128 << 10;
 // cost less to copy than to skip.
 constexpr int kCoverageCell = 16;
 constexpr int kCoverageGap = 32;
+// Where the ROIs would cover a map this many times over for each channel of a block, it is staged
+// without looking where.
+constexpr double kFullCoverageDepth = 2;
 // They are staged in bands of rows with at least this many pixels.
 constexpr int kBandPixels = 2048;
 // ROIs are sorted by row where a task would read this many bytes of map.
@@ -39,6 +42,8 @@ constexpr int kSharedTapsPerTask = 64;
 // One task takes all channels of an NHWC gradient, if that map has at most this share of one
 // thread's ROIs.
 constexpr double kUnsplitMapMaxShare = 1.25;
+// Up to this many of an ROI's bins are converted in line, which is quicker than a call.
+constexpr int kMaxInlineCopy = 4;
 // The fewest and the most bytes of one ROI's bins that are prefetched.
 constexpr int64_t kMinPrefetchBytes = 16;
 constexpr int64_t kMaxPrefetchBytes = 128 << 10;
@@ -49,6 +54,8 @@ constexpr int kLookaheadMaxLines = 24;
 constexpr int kLookaheadRois = 8;
 // A gradient's tile takes about this many bytes, to stay in cache while it is added to.
 constexpr double kTileBytes = 1 << 20;
+// Or this many where additions are sparse, so that more bands have none and are only zeroed.
+constexpr double kSparseTileBytes = 64 << 10;
 // That is not worth it for fewer bands than this, or in place for fewer additions to a pixel.
 constexpr int kMinBandsForCache = 4;
 constexpr double kSparseAddsPerPixel = 1.0 / 16;
@@ -65,7 +72,7 @@ constexpr int kForcedBandRows = 4;
 // ROIs with fewer additions than this cost as much to bin as to add.
 constexpr double kMinBinnedAdds = 4;
 // A map's plan rests on this many of its ROIs.
-constexpr int kPlanSamples = 64;
+constexpr int kPlanSamples = 32;
 // A task decodes or bins this many ROIs. It bins as few as the second, to keep the threads busy.
 constexpr int kRoisPerTask = 4096;
 constexpr int kMinBinnedPerTask = 512;
