@@ -38,20 +38,22 @@ template <typename T>
 class Scratch {
  public:
   // Earlier contents are lost if it grows.
-  T* reserve(int64_t size) {
-    if (size > capacity_) {
-      size_t bytes = size * sizeof(T) + kCacheLine;
-      memory_.reset();
-      memory_.reset(new char[bytes]);
-      void* start = memory_.get();
-      data_ = static_cast<T*>(std::align(kCacheLine, size * sizeof(T), start, bytes));
-      capacity_ = size;
-      prefer_huge_pages(data_, size * int64_t{sizeof(T)});
-    }
+  OPS_INLINE T* reserve(int64_t size) {
+    if (size > capacity_) grow(size);
     return data_;
   }
 
  private:
+  void grow(int64_t size) {
+    size_t bytes = size * sizeof(T) + kCacheLine;
+    memory_.reset();
+    memory_.reset(new char[bytes]);
+    void* start = memory_.get();
+    data_ = static_cast<T*>(std::align(kCacheLine, size * sizeof(T), start, bytes));
+    capacity_ = size;
+    prefer_huge_pages(data_, size * int64_t{sizeof(T)});
+  }
+
   std::unique_ptr<char[]> memory_;
   T* data_ = nullptr;
   int64_t capacity_ = 0;

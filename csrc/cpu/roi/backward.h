@@ -4,13 +4,15 @@
 // given order. No two tasks share a sum, so neither the tiles nor the threads change the bits.
 //
 // A `Scatterer` is the op's policy, with one instance per thread:
-//   scatter(problem, k, roi, tile, bins, sums)  adds the tile's part of one ROI's gradient to
-//   `sums` static prefetch(problem, k, roi, tile, lookahead)  starts on those sums, if they are few
-//   static rows_reached(problem, k, roi, maps)  holds every row that this adds to
-//   static adds(grid, footprint)                estimates the additions, per channel
-//   static adds_densely(grid, footprint)        whether they fill the footprint's lines
-//   static adds_per_revisit(grid)               what an ROI costs again for each further band
-//   static kNchwAddCost  the relative cost of an addition to NCHW in place
+//   with_adder(problem, tile, sums, use)  calls `use(add)`, where `add(k, roi, bins)` adds the
+//                                         tile's part of one ROI's gradient to `sums`
+// These are static:
+//   prefetch(problem, k, roi, tile, lookahead)  starts on those sums, if they are few
+//   rows_reached(problem, k, roi, maps)         holds every row that the ROI adds to
+//   adds(grid, footprint)                       estimates the additions, per channel
+//   adds_densely(grid, footprint)               whether they fill the footprint's lines
+//   adds_per_revisit(grid)                      what an ROI costs again for each further band
+//   kNchwAddCost                                the relative cost of adding to NCHW in place
 #pragma once
 
 #include <algorithm>
@@ -53,29 +55,55 @@ class Backward {
     gradient.unpack_rows(tile.rows, gradient.dense(sums, tile.row_mask));
   }
 
-  // The views are copies, which no store can alias, so the loop over ROIs keeps them in registers.
-  void scatter(const Tile tile, const HwcView<W> sums, Worker& worker) const {
-    const View4d pooled = problem_.pooled;
-    // A few channels are read where they lie.
-    const bool deep = tile.channels.size() >= tuning::kNarrowChannels;
-    const bool packs = !ChannelBlock<T>::kUsableInPlace || (deep && pooled.stride_c != 1);
-    W* copy = packs ? worker.bins.reserve(pooled.area() * tile.channels.size()) : nullptr;
-    const Lookahead<W> ahead(sums, tile.rows, tile.maps.width, tile.channels.size());
-    const bool fetches_bins = ChannelBlock<T>{pooled, 0, tile.channels}.worth_prefetching();
-    for (const int* k = tile.rois.begin(); k != tile.rois.end(); ++k) {
-      if (ahead.max_rows() > 0 && tile.rois.end() - k > tuning::kLookaheadRois) {
-        const int later = k[tuning::kLookaheadRois];
-        Scatterer::prefetch(problem_, later, rois_[later], tile, ahead);
+  // What is the same for all of a tile's ROIs is decided outside the loop over them, where it would
+  // cost a small ROI more than its additions.
+  void scatter(const Tile& tile, const HwcView<W>& sums, Worker& worker) const {
+    const ChannelBlock<T> first = {problem_.pooled, 0, tile.channels};
+    const int64_t stride = first.maps.stride_n;
+    const int64_t size = first.size();
+    if constexpr (ChannelBlock<T>::kUsableInPlace) {
+      // A few channels are read where they lie.
+      if (first.maps.stride_c == 1 || tile.channels.size() < tuning::kNarrowChannels) {
+        const HwcView<const W> bins = first.template in_place<const W>();
+        return scatter(tile, sums, bins, worker, [=](int k) { return bins.data + k * stride; });
       }
-      if (fetches_bins && k + 1 != tile.rois.end()) {
-        ChannelBlock<T>{pooled, k[1], tile.channels}.prefetch();
-      }
-      const ChannelBlock<T> grad = {pooled, *k, tile.channels};
-      if (packs) grad.pack(copy);
-      const HwcView<const W> bins =
-          packs ? grad.template dense<const W>(copy) : grad.template in_place<const W>();
-      worker.scatterer.scatter(problem_, *k, rois_[*k], tile, bins, sums);
     }
+    W* copy = worker.bins.reserve(size);
+    const HwcView<const W> bins = first.template dense<const W>(copy);
+    if (first.copies_inline()) {
+      const T* values = first.template in_place<const T>().data;
+      return scatter(tile, sums, bins, worker, [=](int k) {
+        for (int64_t i = 0; i < size; ++i) copy[i] = widen(values[k * stride + i]);
+        return copy;
+      });
+    }
+    scatter(tile, sums, bins, worker, [&](int k) {
+      ChannelBlock<T>{first.maps, k, tile.channels}.pack(copy);
+      return copy;
+    });
+  }
+
+  // `load(k)` returns the data for `bins`.
+  template <typename Load>
+  void scatter(const Tile& tile, const HwcView<W>& sums, HwcView<const W> bins, Worker& worker,
+               const Load& load) const {
+    const Lookahead<W> ahead(sums, tile.rows, tile.maps.width, tile.channels.size());
+    const bool fetches_bins =
+        ChannelBlock<T>{problem_.pooled, 0, tile.channels}.worth_prefetching();
+    worker.scatterer.with_adder(problem_, tile, sums, [&](const auto& add) {
+      const int* const end = tile.rois.end();
+      for (const int* k = tile.rois.begin(); k != end; ++k) {
+        if (ahead.max_rows() > 0 && end - k > tuning::kLookaheadRois) {
+          const int later = k[tuning::kLookaheadRois];
+          Scatterer::prefetch(problem_, later, rois_[later], tile, ahead);
+        }
+        if (fetches_bins && k + 1 != end) {
+          ChannelBlock<T>{problem_.pooled, k[1], tile.channels}.prefetch();
+        }
+        bins.data = load(*k);
+        add(*k, rois_[*k], bins);
+      }
+    });
   }
 
   const Problem& problem_;

@@ -1,6 +1,7 @@
 // Moves a block of channels between an [N, C, H, W] tensor and the inner loops.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include "cpu/common/memory.h"
@@ -68,16 +69,22 @@ struct ChannelBlock {
     });
   }
 
+  // Whether a plain loop should make the copy: it is small, and in the tensor's own order.
+  bool copies_inline() const {
+    const bool planes = maps.stride_c == maps.area() && maps.stride_x == 1 && rows_contiguous(maps);
+    return size() <= tuning::kMaxInlineCopy &&
+           ((planes && (copies_planes() || maps.area() == 1)) || is_one_nhwc_run());
+  }
+
   // These two move all of an ROI's bins.
-  OPS_INLINE void pack(W* copy) const {
-    if (is_tiny()) return for_each_value(copy, [](T& value, W& wide) { wide = widen(value); });
+  void pack(W* copy) const {
     if (rows_contiguous(maps)) return pack_run(0, 0, maps.area(), dense(copy));
     for (int y = 0; y < maps.height; ++y) pack_run(y, 0, maps.width, dense(copy));
   }
 
-  OPS_INLINE void unpack(W* copy) const {
-    if (is_tiny()) return for_each_value(copy, [](T& value, W& wide) { value = narrow<T>(wide); });
-    unpack_rows({0, maps.height}, dense(copy));
+  void unpack(W* copy) const {
+    if (!copies_inline()) return unpack_rows({0, maps.height}, dense(copy));
+    std::transform(copy, copy + size(), in_place<T>().data, [](W sum) { return narrow<T>(sum); });
   }
 
   bool worth_prefetching() const {
@@ -88,8 +95,7 @@ struct ChannelBlock {
   // For the bins of one ROI, which lie far from those of the last. Only dense tensors gain.
   void prefetch() const {
     constexpr int64_t kSize = sizeof(T);
-    if (maps.stride_c == maps.area() ||
-        (is_channels_last(maps) && channels.size() == maps.channels)) {
+    if (maps.stride_c == maps.area() || is_one_nhwc_run()) {
       return cpu::prefetch(maps.at<T>(n, channels.begin), size() * kSize);
     }
     for (int y = 0; maps.stride_c == 1 && y < maps.height; ++y) {
@@ -120,7 +126,10 @@ struct ChannelBlock {
   bool copies_planes() const {
     return channels.size() < tuning::kNarrowChannels && maps.stride_c != 1;
   }
-  bool is_tiny() const { return size() <= tuning::kMaxInlineCopy; }
+
+  bool is_one_nhwc_run() const {
+    return is_channels_last(maps) && channels.size() == maps.channels;
+  }
 
   int64_t copy_area(int row_mask) const {
     return row_mask == kAllRows ? maps.area() : int64_t{row_mask + 1} * maps.width;
@@ -133,20 +142,6 @@ struct ChannelBlock {
     for (int c = 0; c < channels.size(); c += depth) {
       visit({maps.at<T>(n, channels.begin + c, y, x), maps.stride_x, maps.stride_c}, depth,
             copy.at_channel(c).at(y, x));
-    }
-  }
-
-  // Calls `visit(value, its place in a dense copy)`.
-  template <typename Visit>
-  OPS_INLINE void for_each_value(W* copy, const Visit& visit) const {
-    const HwcView<T> values = in_place<T>();
-    const HwcView<W> wide = dense(copy);
-    for (int c = 0; c < channels.size(); ++c) {
-      for (int y = 0; y < maps.height; ++y) {
-        for (int x = 0; x < maps.width; ++x) {
-          visit(*values.at_channel(c).at(y, x), *wide.at_channel(c).at(y, x));
-        }
-      }
     }
   }
 };

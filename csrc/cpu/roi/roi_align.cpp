@@ -61,6 +61,10 @@ class AlignPooler {
 
   void pool(const RoiAlignForward& /*problem*/, int /*k*/, Span channels,
             const HwcView<const T>& map, const HwcView<T>& bins) {
+    const double products = static_cast<double>(taps_->rows.count()) * taps_->columns.count();
+    if (channels.size() < tuning::kNarrowChannels && products <= tuning::kPlainLoopMaxProducts) {
+      return kernels_.align_small(map, taps_->rows, taps_->columns, channels.size(), bins);
+    }
     const int64_t line = int64_t{taps_->columns.footprint.size()} * channels.size();
     T* lines = lines_.reserve(clamp(line, tuning::kLineBufferL1Values, tuning::kMaxLineBuffer));
     kernels_.align_forward(choose_method(map, channels.size(), bins), map, taps_->rows,
@@ -72,11 +76,14 @@ class AlignPooler {
     return problem.grid.rows(roi, maps.height).footprint();
   }
 
-  void scatter(const WithTaps<T, RoiAlignBackward>& problem, int k, const Roi& roi,
-               const Tile& tile, const HwcView<const T>& bins, const HwcView<T>& sums) {
-    prepare(problem, k, roi, tile.maps);
-    kernels_.align_backward(bins, taps_->rows, taps_->columns, tile.channels.size(), sums,
-                            tile.rows);
+  template <typename Use>
+  void with_adder(const WithTaps<T, RoiAlignBackward>& problem, const Tile& tile,
+                  const HwcView<T>& sums, const Use& use) {
+    use([&](int k, const Roi& roi, const HwcView<const T>& bins) {
+      prepare(problem, k, roi, tile.maps);
+      kernels_.align_backward(bins, taps_->rows, taps_->columns, tile.channels.size(), sums,
+                              tile.rows);
+    });
   }
 
  private:
@@ -86,8 +93,7 @@ class AlignPooler {
     const int64_t width = columns.footprint.size();
     // A map with no rows has a null address, which cannot be offset to a column.
     if (width == 0 || taps_->rows.footprint.empty()) return AlignMethod::kDirect;
-    const int64_t taps = columns.starts[columns.bins];
-    if (taps * taps_->rows.bins < tuning::kLineMinTaps) return AlignMethod::kDirect;
+    const int64_t taps = columns.count();
     // Vectors along a row are worth some columns that no bin reads. Several channels can share
     // their loops instead, which is quicker for short rows.
     const bool long_rows = channels == 1 || taps >= tuning::kNchwLineMinTaps;

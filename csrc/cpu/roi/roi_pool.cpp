@@ -1,3 +1,5 @@
+#include <type_traits>
+
 #include "cpu/roi/backward.h"
 #include "cpu/roi/forward.h"
 #include "cpu/roi/solve.h"
@@ -106,25 +108,43 @@ class MaxScatterer {
     }
   }
 
-  OPS_INLINE void scatter(const RoiPoolBackward& problem, int k, const Roi& roi, const Tile& tile,
-                          const HwcView<const T>& bins, const HwcView<T>& sums) {
+  template <typename Use>
+  void with_adder(const RoiPoolBackward& problem, const Tile& tile, const HwcView<T>& sums,
+                  const Use& use) {
     const PoolGrid grid = problem.grid;
-    const ArgmaxView argmax_view = view_argmax(problem.argmax, k, tile);
-    const int depth = tile.channels.size();
+    const View4d argmax = problem.argmax;
+    const ArgmaxView first = {
+        ChannelBlock<int32_t>{argmax, 0, tile.channels}.in_place<const int32_t>(), 0,
+        tile.maps.width, tile.rows};
+    const auto use_scalars = [&](auto channels) {
+      use([=](int k, const Roi& /*roi*/, const HwcView<const T>& bins) {
+        ArgmaxView view = first;
+        view.argmax.data += k * argmax.stride_n;
+        unpool_scalar(bins, view, grid.height, grid.width, channels, sums);
+      });
+    };
     // With a constant depth, as of a mask or a colour image, the loop over channels vanishes.
-    if (depth == 1) return unpool_scalar(bins, argmax_view, grid.height, grid.width, 1, sums);
-    if (depth == 3) return unpool_scalar(bins, argmax_view, grid.height, grid.width, 3, sums);
-    if (depth < tuning::kNarrowChannels) {
-      return unpool_scalar(bins, argmax_view, grid.height, grid.width, depth, sums);
-    }
-    const bool adjacent = argmax_view.argmax.stride_c == 1 && sums.stride_c == 1;
-    if (adjacent && kernels_.unpool_masked != nullptr &&
-        variants::masked_scatter.choose(adds_densely(grid, footprint_of(grid, roi, tile.maps)))) {
-      spans_.list(grid, roi, tile.maps);
-      kernels_.unpool_masked(bins, argmax_view, spans_.rows(), spans_.columns(), depth, sums);
-    } else {
-      kernels_.unpool_block(bins, argmax_view, grid.height, grid.width, depth, sums);
-    }
+    const int depth = tile.channels.size();
+    if (depth == 1) return use_scalars(std::integral_constant<int, 1>{});
+    if (depth == 3) return use_scalars(std::integral_constant<int, 3>{});
+    if (depth < tuning::kNarrowChannels) return use_scalars(depth);
+
+    const bool vectors =
+        kernels_.unpool_masked != nullptr && argmax.stride_c == 1 && sums.stride_c == 1;
+    use([&](int k, const Roi& roi, const HwcView<const T>& bins) {
+      ArgmaxView view = first;
+      view.argmax.data += k * argmax.stride_n;
+      // The next ROI is usually in this tile too. With all its channels, the hardware prefetches
+      // it.
+      if (k + 1 < argmax.count && depth < argmax.channels) view.prefetch_offset = argmax.stride_n;
+      if (vectors &&
+          variants::masked_scatter.choose(adds_densely(grid, footprint_of(grid, roi, tile.maps)))) {
+        spans_.list(grid, roi, tile.maps);
+        kernels_.unpool_masked(bins, view, spans_.rows(), spans_.columns(), depth, sums);
+      } else {
+        kernels_.unpool_block(bins, view, grid.height, grid.width, depth, sums);
+      }
+    });
   }
 
  private:
@@ -149,13 +169,6 @@ class MaxScatterer {
       }
     }
     return {lowest, min(highest, area - 1) + 1};
-  }
-
-  // The next ROI is usually in this tile too. With all its channels, the hardware prefetches it.
-  static ArgmaxView view_argmax(const View4d& argmax, int k, const Tile& tile) {
-    const bool fetches = k + 1 < argmax.count && tile.channels.size() < argmax.channels;
-    return {ChannelBlock<int32_t>{argmax, k, tile.channels}.in_place<const int32_t>(),
-            fetches ? argmax.stride_n : 0, tile.maps.width, tile.rows};
   }
 
   const RoiKernels<T>& kernels_ = simd_table<RoiSimd>();

@@ -22,7 +22,7 @@ class TapStore {
            int64_t{sizeof(RoiTaps<T>)};
   }
 
-  void reserve(int slots, const AlignGrid& grid, int64_t max_taps) {
+  OPS_INLINE void reserve(int slots, const AlignGrid& grid, int64_t max_taps) {
     max_taps_ = max_taps;
     taps_ = tap_memory_.reserve(slots * max_taps);
     starts_ = start_memory_.reserve(slots * starts_in(grid));

@@ -43,9 +43,9 @@ constexpr int kSharedTapsPerTask = 64;
 // thread's ROIs.
 constexpr double kUnsplitMapMaxShare = 1.25;
 // Up to this many of an ROI's bins are converted in line, which is quicker than a call.
-constexpr int kMaxInlineCopy = 4;
+constexpr int kMaxInlineCopy = 32;
 // The fewest and the most bytes of one ROI's bins that are prefetched.
-constexpr int64_t kMinPrefetchBytes = 16;
+constexpr int64_t kMinPrefetchBytes = 64;
 constexpr int64_t kMaxPrefetchBytes = 128 << 10;
 // On a map of this many bytes, an ROI of at most this many cache lines is prefetched, this many
 // ROIs ahead.
@@ -88,10 +88,11 @@ constexpr double kParallelMinWork = 1 << 18;
 constexpr int64_t kMaxLineBuffer = 1 << 16;
 constexpr int kLineMinUsePercent = 90;
 constexpr int kNchwLineMinTaps = 48;
-// With fewer taps than this in all rows of bins, its loops cost more to start than they save.
-constexpr int kLineMinTaps = 8;
 // It keeps as many lines at once as fit in this many values, which stay in L1.
 constexpr int kLineBufferL1Values = 4096;
+// Up to this many products for each channel of an ROI, unrolled loops cost more to start than they
+// save.
+constexpr int kPlainLoopMaxProducts = 36;
 // ROIPool tracks NaNs in registers of their own if a pack has at most this many vectors.
 constexpr int kNanTrackingMaxParts = 4;
 // In its backward pass, the channels of a bin fill about this many pixels densely. Such a bin takes

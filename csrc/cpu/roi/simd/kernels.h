@@ -30,6 +30,8 @@ struct AxisTaps {
   const int64_t* starts;
   int bins;
   Span footprint;  // from the lowest tap to the highest
+
+  OPS_INLINE int64_t count() const { return starts[bins]; }
 };
 
 // Bin i covers pixels[i].
@@ -55,6 +57,9 @@ struct RoiKernels {
   // values, and for at least tuning::kLineBufferL1Values.
   void (*align_forward)(AlignMethod method, const HwcView<const T>& map, const AxisTaps<T>& rows,
                         const AxisTaps<T>& columns, int channels, const HwcView<T>& bins, T* lines);
+  // The same, in plain scalar loops.
+  void (*align_small)(const HwcView<const T>& map, const AxisTaps<T>& rows,
+                      const AxisTaps<T>& columns, int channels, const HwcView<T>& bins);
   // Adds to the rows `band` of `map`.
   void (*align_backward)(const HwcView<const T>& bins, const AxisTaps<T>& rows,
                          const AxisTaps<T>& columns, int channels, const HwcView<T>& map,

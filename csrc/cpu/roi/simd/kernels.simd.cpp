@@ -10,8 +10,8 @@ namespace {
 
 template <typename T>
 constexpr RoiKernels<T> make_kernels() {
-  RoiKernels<T> kernels = {align_forward<T>, align_backward<T>, pool_forward<T>, unpool_block<T>,
-                           nullptr};
+  RoiKernels<T> kernels = {align_forward<T>, align_small<T>,  align_backward<T>,
+                           pool_forward<T>,  unpool_block<T>, nullptr};
   if constexpr (kHasMaskedScatter<T>) kernels.unpool_masked = unpool_masked<T>;
   return kernels;
 }

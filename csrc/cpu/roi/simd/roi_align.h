@@ -163,13 +163,14 @@ void align_direct(HwcView<const T> map, const AxisTaps<T>& rows, const AxisTaps<
   });
 }
 
-// One channel is too little work to hide the loops over packs, or the setting up of their
-// registers.
 template <typename T>
-void align_one_channel(const HwcView<const T>& map, const AxisTaps<T>& rows,
-                       const AxisTaps<T>& columns, const HwcView<T>& bins) {
-  for (int i = 0; i < rows.bins; ++i)
-    align_bins(map, TapRange<T>(rows, i), columns, 1, false, bins, i);
+void align_small(const HwcView<const T>& map, const AxisTaps<T>& rows, const AxisTaps<T>& columns,
+                 int channels, const HwcView<T>& bins) {
+  const auto align = [&](int depth) OPS_INLINE_LAMBDA {
+    for (int i = 0; i < rows.bins; ++i)
+      align_bins(map, TapRange<T>(rows, i), columns, depth, false, bins, i);
+  };
+  channels == 1 ? align(1) : align(channels);
 }
 
 template <typename T>
@@ -184,7 +185,6 @@ void align_forward(AlignMethod method, const HwcView<const T>& map, const AxisTa
     case AlignMethod::kSeparableNhwc:
       return align_separable(map, rows, columns, channels, bins, lines);
     case AlignMethod::kDirect:
-      if (channels == 1) return align_one_channel(map, rows, columns, bins);
       return align_direct(map, rows, columns, channels, map.stride_c == 1 && bins.stride_c == 1,
                           bins);
   }
