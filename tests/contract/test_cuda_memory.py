@@ -75,7 +75,7 @@ def test_running_out_in_nms(op, max_output):
     tensors = op.inputs("cuda")
     vast = [tensor[:1].expand(10**9, *tensor.shape[1:]) for tensor in tensors]
     with little_memory(), pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
-        op.but(max_output=max_output)(*vast)
+        op.where_taken(max_output=max_output)(*vast)
     op.check(tensors)
 
 

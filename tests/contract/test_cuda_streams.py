@@ -123,7 +123,7 @@ def test_nms_refuses_a_graph_and_leaves_the_capture_intact(op):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         counter.add_(1)
-        with pytest.raises(RuntimeError, match=r"nms.*graph"):
+        with pytest.raises(RuntimeError, match=r"(nms|merge_boxes).*graph"):
             op(*tensors)
     graph.replay()
     assert counter.item() == 2

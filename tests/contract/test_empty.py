@@ -76,8 +76,8 @@ def test_images_without_boxes(device, op):
 @each_variable_length_op
 @pytest.mark.parametrize("options", [{}, {"max_output": 5, "offset": 1}], ids=["plain", "options"])
 def test_nothing_to_suppress(device, op, options):
-    kept, *_ = op.but(**options).check(op.inputs(device, count=0))
-    assert kept.shape == (0,)
+    results = op.where_taken(**options).check(op.inputs(device, count=0))
+    assert all(len(result) == 0 for result in results)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

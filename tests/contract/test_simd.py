@@ -97,7 +97,9 @@ def test_nms(op, count, offset, dtype):
     boxes, scores = clustered_boxes(count, per_object=4)
     boxes[::5, 2] = math.nan
     # Whole pixels make some overlaps equal to the threshold.
-    assert_paths_agree(op.but(offset=offset), op.tensors("cpu", boxes.round().to(dtype), scores))
+    assert_paths_agree(
+        op.where_taken(offset=offset), op.tensors("cpu", boxes.round().to(dtype), scores)
+    )
 
 
 @each_metric

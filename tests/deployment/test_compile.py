@@ -41,7 +41,7 @@ def test_compiled_roi_ops(device, op, layout):
 
 @each_variable_length_op
 def test_compiled_nms(device, op):
-    op = op.but(max_output=40, offset=1)
+    op = op.where_taken(max_output=40, offset=1)
     assert_acts_as(compiled(op.__call__), op, op.inputs(device))
 
 

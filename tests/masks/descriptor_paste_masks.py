@@ -19,6 +19,8 @@ class PasteMasks(Descriptor):
 
     reference = reference_paste_masks
     differentiable = 1
+    backward_kernel = True
+    needs_scratch = False
     exports_to_onnx = False
 
     def inputs(self, device, dtype=torch.float32, *, count=30, cells=(7, 6), seed=0):
@@ -29,13 +31,24 @@ class PasteMasks(Descriptor):
     def tiny_inputs(self, device):
         return self.inputs(device, torch.float64, count=2, cells=(3, 2))
 
+    def differentiated(self, tensors):
+        return int(self.options.get("threshold") is None)
+
     def compare(self, tensors, results, expected):
-        (images,), (exact,), masks = results, expected, tensors[0]
+        (images, gradient), (exact, exact_gradient), masks = results, expected, tensors[0]
         assert images.dtype == masks.dtype
         # Cells are from 0 to 1. A position among them has three roundings, on each of two axes.
         unit = roundoff(torch.promote_types(masks.dtype, torch.float32))
         before = unit * (3 * (sum(masks.shape[-2:]) + 4) + 8)
         assert_within(images, exact, before + roundoff(masks.dtype) * (exact + before), "pixels")
+        # Each pixel that a cell's weight reaches, or all but reaches, adds that error times its grad.
+        grad = self.upstream(tensors).cpu().double().abs()
+        reach = self.reference_results(tensors, grad)[1]
+        reach = 16 * torch.nn.functional.max_pool2d(reach, 3, 1, 1) + grad.amax((-2, -1), True)
+        allowance = before * reach + roundoff(masks.dtype) * (exact_gradient.abs() + before * reach)
+        subnormal = torch.finfo(masks.dtype).tiny * roundoff(masks.dtype)
+        assert gradient.dtype == masks.dtype
+        assert_within(gradient, exact_gradient, allowance + subnormal, "gradient")
 
     def wrong_values(self):
         shapes = {
@@ -56,6 +69,7 @@ class PasteMasks(Descriptor):
             "boxes": faults.NOT_A_TENSOR,
             "image_size": {"float": 2.5},
             "threshold": {"text": "0.5"},
+            "aligned": {"text": "yes"},
         }
 
 
@@ -64,7 +78,21 @@ PASTE_MASKS = PasteMasks("paste_masks", {"image_size": (19, 23)})
 
 def schema_arguments(device, dtype):
     masks, boxes = PASTE_MASKS.inputs(device, dtype, count=6)
-    return {"masks": masks, "boxes": boxes, "height": 19, "width": 23, "threshold": None}
+    settings = {"height": 19, "width": 23, "threshold": None, "aligned": True}
+    return {"masks": masks, "boxes": boxes} | settings
+
+
+def backward_arguments(device, dtype):
+    tensors = PASTE_MASKS.inputs(device, dtype, count=6)
+    settings = {"height": 7, "width": 6, "aligned": False}
+    return {"grad": PASTE_MASKS.upstream(tensors), "boxes": tensors[1]} | settings
 
 
 SCHEMA = Schema("paste_masks", schema_arguments, differentiable=("masks",))
+BACKWARD = Schema(
+    "paste_masks_backward",
+    backward_arguments,
+    {"grad": faults.WRONG_RANK | faults.NOT_FLOATING, "boxes": {"fewer": faults.fewer_rows}}
+    | dict.fromkeys(["height", "width"], faults.WRONG_SIZE),
+    differentiable=("grad",),
+)

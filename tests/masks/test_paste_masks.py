@@ -17,6 +17,7 @@ from tests.support.modes import deterministic, threads
 from tests.support.operators import valid_arguments
 
 each_threshold = pytest.mark.parametrize("threshold", [None, 0.5])
+each_rule = pytest.mark.parametrize("aligned", [False, True], ids=["snapped", "aligned"])
 
 
 def test_a_worked_example(device):
@@ -26,13 +27,48 @@ def test_a_worked_example(device):
     assert not image[0, 1:].any()
 
 
+def test_a_worked_example_when_aligned(device):
+    # The one cell's centre is at x = 4, and it fades to zero a cell's width, 2 pixels, from there.
+    box = floats([[3, 0, 5, 1]], device)
+    image = ops.paste_masks(torch.ones(1, 1, 1, device=device), box, (2, 8), aligned=True)
+    assert image[0].tolist() == [[0, 0, 0.25, 0.75, 0.75, 0.25, 0, 0], [0] * 8]
+
+
+def test_a_disc_in_a_small_box_is_detectron2s_when_aligned(device):
+    centres = torch.arange(28, device=device) - 13.5
+    disc = (centres.hypot(centres[:, None]) < 12).float()[None]
+    op, box = (
+        PASTE_MASKS.but(image_size=(40, 40), threshold=0.5),
+        floats([[9.3, 7.6, 21.3, 19.6]], device),
+    )
+    expected = op.but(aligned=True)(disc, box, library=op.reference)
+    assert_equal(op.but(aligned=True)(disc, box), expected)
+    assert not torch.equal(op(disc, box).cpu(), expected)
+
+
+@each_rule
+def test_pixels_outside_the_box_add_nothing_to_the_gradient(device, aligned):
+    op = PASTE_MASKS.but(image_size=(64, 64), aligned=aligned)
+    tensors = [
+        0.1 + 0.8 * op.inputs(device, count=1, cells=(28, 28))[0],
+        floats([[10, 10, 30, 30]], device),
+    ]
+    images = op(tensors[0].requires_grad_(), tensors[1])
+    (gradient,) = torch.autograd.grad(images.sqrt().sum(), tensors[0])
+    assert_equal(
+        gradient, op.results(tensors, (0.5 / images.detach().sqrt()).where(images > 0, 0))[1]
+    )
+    assert gradient.isfinite().all()
+
+
+@each_rule
 @given(
     st.tuples(st.integers(1, 40), st.integers(1, 70)),
     st.tuples(st.integers(1, 30), st.integers(1, 30)),
     st.integers(0, 1000),
 )
-def test_any_sizes(device, image_size, cells, seed):
-    op = PASTE_MASKS.but(image_size=image_size)
+def test_any_sizes(device, aligned, image_size, cells, seed):
+    op = PASTE_MASKS.but(image_size=image_size, aligned=aligned)
     with deterministic():
         op.check(op.inputs(device, count=4, cells=cells, seed=seed))
 
@@ -69,15 +105,16 @@ def test_a_threshold_compares_the_values(device, image_size, threshold, dtype):
     assert_equal(op.but(threshold=threshold)(*tensors), values > threshold)
 
 
+@each_rule
 @each_dtype("box_dtype", [torch.float32, torch.float64])
-def test_boxes_that_paste_nothing(device, box_dtype):
+def test_boxes_that_paste_nothing(device, box_dtype, aligned):
     outside = [[-90, 2, -40, 8], [2, -90, 8, -40], [60, 2, 70, 8], [2, 1e30, 8, 2e30]]
     flipped = [[9, 2, 2, 8], [2, 9, 8, 2]]
     not_finite = [[2, 2, side, 8] for side in (math.nan, math.inf, -math.inf)]
     boxes = floats([*outside, *flipped, *not_finite, [-math.inf, 2, 8, 8]], device, box_dtype)
     masks = torch.ones(len(boxes), 4, 4, device=device, requires_grad=True)
     with deterministic():
-        images = ops.paste_masks(masks, boxes, 12)
+        images = ops.paste_masks(masks, boxes, 12, aligned=aligned)
     assert_equal(images, torch.zeros(len(boxes), 12, 12))
     assert_equal(torch.autograd.grad(images.sum(), masks)[0], torch.zeros_like(masks))
 
@@ -106,7 +143,7 @@ def test_images_of_several_bands(device, count, image_size):
     op = PASTE_MASKS.but(image_size=image_size)
     tensors = op.inputs(device, count=count)
     with deterministic(), threads(3):
-        (images,) = op.check(tensors)
+        images, _ = op.check(tensors)
         assert_equal(op.but(threshold=0.5)(*tensors), images > 0.5)
 
 
@@ -128,14 +165,22 @@ def test_an_image_past_2_to_the_31(device):
 @pytest.mark.cuda
 @each_dtype()
 @each_threshold
-def test_the_twins_give_the_same_bits(threshold, dtype):
-    op = PASTE_MASKS.but(image_size=(203, 333), threshold=threshold)
+@each_rule
+def test_the_twins_give_the_same_bits(aligned, threshold, dtype):
+    op = PASTE_MASKS.but(image_size=(203, 333), threshold=threshold, aligned=aligned)
     masks, boxes = op.inputs("cpu", dtype, count=50, cells=(28, 28))
-    assert_same_bits(op(masks.cuda(), boxes.cuda()), op(masks, boxes))
+    assert_same_bits(op.results([masks.cuda(), boxes.cuda()]), op.results([masks, boxes]))
 
 
-def test_derivatives(device):
-    op = PASTE_MASKS.but(image_size=(6, 7))
+@each_rule
+def test_masks_wider_than_a_block(device, aligned):
+    op = PASTE_MASKS.but(image_size=(5, 700), aligned=aligned)
+    op.check(op.inputs(device, count=5, cells=(3, 300)))
+
+
+@each_rule
+def test_derivatives(device, aligned):
+    op = PASTE_MASKS.but(image_size=(6, 7), aligned=aligned)
     masks, boxes = op.inputs(device, torch.float64, count=3, cells=(2, 3))
     inputs = masks.requires_grad_(), boxes
     assert torch.autograd.gradcheck(op, inputs, check_forward_ad=True)

@@ -66,6 +66,11 @@ class Descriptor:
     def but(self, **options):
         return dataclasses.replace(self, options=self.options | options)
 
+    def where_taken(self, **options):
+        """As `but`, for those of the options that the function has."""
+        taken = inspect.signature(getattr(detection_ops, self.name)).parameters
+        return self.but(**{name: value for name, value in options.items() if name in taken})
+
     def __call__(self, *tensors, library=detection_ops):
         return getattr(library, self.name)(*tensors, **self.options)
 

@@ -72,7 +72,12 @@ def merge_boxes(
 
 @fake_kernel("merge_boxes")
 def _fake_merge_boxes(
-    boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, metric: int, method: int
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    metric: int,
+    method: int,
 ) -> tuple[Tensor, ...]:
     check.same_device("merge_boxes", boxes, scores, idxs)
     count = torch.library.get_ctx().new_dynamic_size()

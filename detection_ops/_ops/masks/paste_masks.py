@@ -18,7 +18,12 @@ from detection_ops._runtime.registry import fake_kernel
 
 @public
 def paste_masks(
-    masks: Tensor, boxes: Tensor, image_size: Size, *, threshold: float | None = None, aligned: bool = False
+    masks: Tensor,
+    boxes: Tensor,
+    image_size: Size,
+    *,
+    threshold: float | None = None,
+    aligned: bool = False,
 ) -> Tensor:
     """Stretches each mask over its box in an image of zeros, as `paste_masks_in_image` does.
 
@@ -48,7 +53,12 @@ def paste_masks(
 
 @fake_kernel("paste_masks")
 def _fake_paste_masks(
-    masks: Tensor, boxes: Tensor, height: int, width: int, threshold: float | None, aligned: bool = False
+    masks: Tensor,
+    boxes: Tensor,
+    height: int,
+    width: int,
+    threshold: float | None,
+    aligned: bool = False,
 ) -> Tensor:
     check.same_device("paste_masks", masks, boxes)
     dtype = masks.dtype if threshold is None else torch.bool
