@@ -163,6 +163,28 @@ def test_each_mismatch_is_named(record, running, is_problem, words):
     assert any(finding.is_problem for finding in findings) == is_problem
 
 
+@pytest.mark.parametrize(
+    ("built", "toolkit", "gpu", "runs"),
+    [
+        (80, (12, 6), 87, False),
+        (86, (13, 0), 87, False),
+        (80, (13, 2), 87, True),
+        (87, (12, 6), 87, True),
+        (87, (13, 2), 89, False),
+        (100, (12, 9), 101, False),
+        (101, (12, 9), 103, False),
+        (101, (12, 9), 110, True),
+        (100, (13, 2), 107, True),
+    ],
+    ids=str,
+)
+def test_jetsons_gpus_stand_apart_from_their_families(built, toolkit, gpu, runs):
+    record = Record(toolkit=toolkit, architectures=[built])
+    findings = [finding.text for finding in diagnose(record, machine(gpu, torch_cuda=toolkit))]
+    assert len(findings) == (0 if runs else 1)
+    assert all(f"(sm_{gpu}) cannot run code built for sm_{built}" in text for text in findings)
+
+
 @pytest.mark.parametrize("record", [None, BUILT], ids=["no record", "another build's record"])
 def test_a_cpu_only_extension_beside_a_gpu_is_a_problem(monkeypatch, capsys, record):
     monkeypatch.setattr(detection_ops._C, "has_cuda", False)

@@ -1,9 +1,12 @@
 """The build plan for made-up hosts."""
 
+import inspect
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from torch.utils import cpp_extension
 
 from build_support.flags import compile_command, compile_flags
 from build_support.host import BuildError, Compiler, Rejection
@@ -108,7 +111,14 @@ def test_force_cuda_builds_it_beside_a_cpu_only_pytorch():
         ({"torch_cuda_arch_list": "8.0 9.0 12.0+PTX"}, "sm_80 sm_90 compute_90", "sm_120"),
         ({"torch_cuda_arch_list": "7.0+PTX;9.0"}, "sm_90 compute_75", "sm_70"),
         ({"torch_cuda_arch_list": "8.9+PTX;9.0"}, "sm_90 compute_86", "sm_89"),
-        ({"torch_cuda_arch_list": "Volta;Ampere"}, "sm_80 sm_86 compute_86", "sm_70"),
+        ({"torch_cuda_arch_list": "Volta;Ampere"}, "sm_80 sm_86 compute_75 compute_86", "sm_70"),
+        ({"torch_cuda_arch_list": "Kepler+Tesla Hopper+PTX"}, "sm_90 compute_90", "sm_37"),
+        ({"gpus": (86,), "torch_cuda_arch_list": "Auto"}, "sm_86 compute_86", None),
+        (
+            {"gpus": (86,), "torch_cuda_arch_list": "Common"},
+            "sm_75 sm_80 sm_90 sm_100 compute_100",
+            None,
+        ),
     ],
     ids=str,
 )
@@ -119,11 +129,36 @@ def test_architectures(facts, expected, left_out):
     assert f"left out {left_out}:" in notices(plan) if left_out else notices(plan) == ""
 
 
-@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
-def test_thor_is_a_default_architecture_only_on_aarch64(machine):
-    toolkit = replace(CUDA_13, architectures=(75, 100, 110, 120))
-    native = plan_for(machine=machine, toolkits=(toolkit,)).cuda.architectures.native
-    assert native == ((75, 100, 110, 120) if machine == "aarch64" else (75, 100, 120))
+@pytest.mark.parametrize("thor", [101, 110])
+def test_jetsons_gpus_are_default_architectures_only_on_aarch64(thor):
+    toolkits = (replace(CUDA_13, architectures=(80, 86, 87, 100, thor, 120)),)
+    assert plan_for(toolkits=toolkits).cuda.architectures.native == (80, 100, 120)
+    arm = plan_for(machine="aarch64", toolkits=toolkits)
+    assert arm.cuda.architectures.native == (80, 87, 100, thor, 120)
+
+
+@pytest.mark.parametrize("thor", [101, 110])
+@pytest.mark.parametrize(
+    "facts",
+    [{"gpus": (110,)}, *({"torch_cuda_arch_list": name} for name in ("10.1", "Blackwell+Tegra"))],
+    ids=str,
+)
+def test_thor_is_built_under_the_name_that_nvcc_knows(thor, facts):
+    plan = plan_for(toolkits=(replace(CUDA_13, architectures=(80, 100, thor)),), **facts)
+    assert plan.cuda.architectures.native == (thor,)
+
+
+def test_each_of_pytorchs_names_gets_the_code_that_pytorch_gives_it(monkeypatch):
+    theirs = cpp_extension._get_cuda_arch_flags
+    names = re.findall(r"""\(['"]([A-Z][\w+]+)['"], ['"]\d""", inspect.getsource(theirs))
+    assert {"Ampere", "Ampere+Tegra", "Blackwell+Tegra"} <= set(names)
+    toolkit = replace(CUDA_13, architectures=(75, 80, 86, 87, 89, 90, 100, 103, 107, 110, 120, 121))
+    for name in names:
+        listed = f"7.5+PTX;{name}"  # so that there is something to build beside an old GPU
+        monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
+        expected = {flag for flag in theirs() if int(flag.rpartition("_")[2]) >= 75}
+        flags = compile_flags(plan_for(toolkits=(toolkit,), torch_cuda_arch_list=listed), CU)
+        assert {flag for flag in flags if flag.startswith("-gencode")} == expected, name
 
 
 @pytest.mark.parametrize(
@@ -135,6 +170,7 @@ def test_thor_is_a_default_architecture_only_on_aarch64(machine):
         ({"max_jobs": "many"}, "MAX_JOBS must be"),
         ({"torch_cuda_arch_list": "7.0"}, "TORCH_CUDA_ARCH_LIST must name one of 7.5, 8.0"),
         ({"torch_cuda_arch_list": "sm_90"}, "TORCH_CUDA_ARCH_LIST takes"),
+        ({"torch_cuda_arch_list": "Hopper+Tegra"}, r"takes .* got 'Hopper\+Tegra'"),
         ({"host": MACOS, "macosx_deployment_target": "new"}, "MACOSX_DEPLOYMENT_TARGET must"),
         ({"python": replace(PYTHON, include_dirs=())}, r"Python\.h.*python3\.12-dev"),
         ({"compilers": ()}, "install GCC or Clang"),

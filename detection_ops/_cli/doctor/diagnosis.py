@@ -11,7 +11,16 @@ from detection_ops._runtime.loader import BUILD
 
 _OLDEST_ARCHITECTURE = 75
 _NEWEST_IN_EVERY_TOOLKIT = 90
-_FIRST_TOOLKIT = {100: (12, 8), 103: (12, 9), 110: (13, 0), 120: (12, 8), 121: (12, 9)}
+_FIRST_TOOLKIT = {
+    100: (12, 8),
+    101: (12, 8),
+    103: (12, 9),
+    110: (13, 0),
+    120: (12, 8),
+    121: (12, 9),
+}
+_ORIN, _THOR = 87, (101, 110)  # Jetson's GPUs. CUDA 13 renamed Thor
+_FIRST_TOOLKIT_WITH_ORIN_IN_ITS_FAMILY = (13, 2)
 
 
 @dataclass(frozen=True)
@@ -87,8 +96,7 @@ def _diagnose_kernels(record: Record, driver: Driver, torch_major: int) -> Itera
 
 def _diagnose_gpu(record: Record, driver: Driver, gpu: Gpu) -> Finding | None:
     own = gpu.architecture
-    # Machine code runs on the later members of its own family, and PTX on every later GPU.
-    if any(built // 10 == own // 10 and built <= own for built in record.architectures):
+    if any(_machine_code_runs(built, own, record.toolkit) for built in record.architectures):
         return None
     name = f"{gpu.name} (sm_{own})"
     rebuild = f"{_settings_to_build_for(own, record)}, then {BUILD}"
@@ -97,7 +105,7 @@ def _diagnose_gpu(record: Record, driver: Driver, gpu: Gpu) -> Finding | None:
             f"{name} is older than sm_{_OLDEST_ARCHITECTURE}, which the kernels need. "
             "Use another device, and hide this one with CUDA_VISIBLE_DEVICES"
         )
-    if not any(built <= own for built in record.ptx):
+    if not any(built <= own for built in record.ptx):  # PTX runs on every later GPU
         return Finding(f"{name} cannot run code built for {record.targets()}. Set {rebuild}")
     if driver.cuda < tuple(record.toolkit):
         return Finding(
@@ -105,6 +113,15 @@ def _diagnose_gpu(record: Record, driver: Driver, gpu: Gpu) -> Finding | None:
             f"compiles PTX up to {dotted(driver.cuda)}. Upgrade the driver, or set {rebuild}"
         )
     return _note(f"{name} runs from PTX, so the first call is slow. To avoid that, set {rebuild}")
+
+
+def _machine_code_runs(built: int, gpu: int, toolkit: Sequence[int]) -> bool:
+    """It runs on the later members of its own family, but Jetson's GPUs stand apart."""
+    if built in _THOR or gpu in _THOR:
+        return built in _THOR and gpu in _THOR
+    if built == _ORIN or (gpu == _ORIN and tuple(toolkit) < _FIRST_TOOLKIT_WITH_ORIN_IN_ITS_FAMILY):
+        return built == gpu
+    return built // 10 == gpu // 10 and built <= gpu
 
 
 def _settings_to_build_for(architecture: int, record: Record) -> str:
