@@ -49,6 +49,7 @@ class Compiler:
     environment: Mapping[str, str] = field(default_factory=dict)  # added to ours: MSVC needs one
     machine: str | None = None  # that MSVC compiles for, named as `Host.machine` is
     include_dirs: tuple[Path, ...] = ()  # that it searches by itself
+    is_mingw: bool = False  # or Cygwin: for Windows, but without MSVC's C++ ABI
 
     def __str__(self) -> str:
         return f"{self.family} {dotted(self.version)} ({' '.join(self.command)})"

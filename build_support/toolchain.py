@@ -122,6 +122,8 @@ def _cuda_remedy(host: Host, objections: str) -> str:
 def _objection_to_platform(host: Host, compiler: Compiler) -> str | None:
     if host.system == "darwin" and compiler.family == "gcc":
         return "PyTorch on macOS needs Clang and libc++"
+    if compiler.is_mingw:  # it would link, and then any error of ours would end the process
+        return "PyTorch cannot catch the exceptions of MinGW or Cygwin"
     if compiler.machine not in (None, host.machine):
         return f"it compiles for {compiler.machine}, and Python is for {host.machine}"
     return None

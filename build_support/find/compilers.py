@@ -111,10 +111,11 @@ def _identify(shell: Shell, words: list[str], origin: str) -> Compiler | None:
     # The folders are indented, under a heading that may be in any language.
     indented = re.findall(r"(?m)^ ([^\r\n]+)", output)
     folders = tuple(Path(line).resolve() for line in indented if os.path.isdir(line))
+    is_mingw = re.search(r"#define __(MINGW32|CYGWIN)__\b", output) is not None
     if version := search_version(r"__clang_major__ (\d+)", output):
-        return Compiler(command, "clang", version, origin, include_dirs=folders)
+        return Compiler(command, "clang", version, origin, include_dirs=folders, is_mingw=is_mingw)
     if version := search_version(r"__GNUC__ (\d+)", output):
-        return Compiler(command, "gcc", version, origin, include_dirs=folders)
+        return Compiler(command, "gcc", version, origin, include_dirs=folders, is_mingw=is_mingw)
     return None
 
 

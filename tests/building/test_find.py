@@ -274,6 +274,23 @@ def test_a_32_bit_developer_prompt_is_passed_over(root, banner, variables):
     assert "passed over: it compiles for x86" in describe(plan)
 
 
+@pytest.mark.parametrize(
+    ("variables", "macros"),
+    [
+        ({"CC": "gcc"}, ["__GNUC__ 14", "__MINGW32__ 1"]),
+        ({"CXX": "g++"}, ["__GNUC__ 14", "__CYGWIN__ 1"]),
+        ({"CXX": "g++"}, ["__clang_major__ 19", "__MINGW32__ 1"]),
+    ],
+    ids=["GCC", "Cygwin", "Clang"],
+)
+def test_mingw_is_passed_over(root, variables, macros):
+    script(root / "usr/bin/g++.exe", "; ".join(f"echo '#define {macro}'" for macro in macros))
+    cl = script(root / "usr/bin/cl.exe", "echo 'Compiler Version 19.44.1 for x64'")
+    plan = plan_for(WINDOWS, compilers=compilers(root, WINDOWS, **variables), force_cuda="0")
+    assert plan.compiler.command == (str(cl),)
+    assert "g++.exe) is passed over: PyTorch cannot catch the exceptions of MinGW" in describe(plan)
+
+
 def torch_package(packages, version="2.11.0+cu130", cuda="13.0"):
     text = f"__version__ = {version!r}\ncuda: Optional[str] = {cuda!r}\nhip = '6.4'\n"
     return write(packages / "torch/version.py", text).parent

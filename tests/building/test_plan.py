@@ -177,7 +177,11 @@ def test_each_of_pytorchs_names_gets_the_code_that_pytorch_gives_it(monkeypatch)
         ({"host": MACOS, "compilers": (GCC,)}, "xcode-select --install"),
         ({"host": WINDOWS, "compilers": ()}, "install Visual Studio 2022"),
         ({"host": WINDOWS, "compilers": (replace(MSVC, version=(19, 29)),)}, "older than Visual"),
-        ({"host": WINDOWS, "compilers": (GCC,)}, "CUDA on Windows needs MSVC"),
+        ({"host": WINDOWS, "compilers": (CLANG,)}, "CUDA on Windows needs MSVC"),
+        (
+            {"host": WINDOWS, "compilers": (replace(GCC, is_mingw=True),), "force_cuda": "0"},
+            "(?s)install Visual Studio 2022.*MinGW",
+        ),
         ({"toolkits": (replace(CUDA_13, version=(8, 0)),)}, r"CUDA 8\.0 .*too old"),
         ({"toolkits": (replace(CUDA_13, header_version=(8, 0)),)}, r"mixed.*CUDA 8\.0"),
         ({"toolkits": (replace(CUDA_13, header_version=None),)}, "cuda_runtime_api.h is missing"),
