@@ -33,6 +33,7 @@ class Torch:
     library_dir: Path
     cuda: Version | None = None
     oldest_macos: Version | None = None  # that its wheel runs on
+    is_rocm: bool = False
 
     @property
     def is_prerelease_of_2_10(self) -> bool:

@@ -78,6 +78,11 @@ def _why_cpu_only(host: Host) -> str | None:
         if force:
             raise BuildError("FORCE_CUDA=1, but PyTorch has no CUDA on macOS: unset it")
         return "PyTorch has no CUDA on macOS"
+    if host.torch.is_rocm:
+        reason = "this PyTorch is for ROCm, and detection_ops has no ROCm kernels"
+        if force:
+            raise BuildError(f"FORCE_CUDA=1, but {reason}: unset it to build for the CPU alone")
+        return reason
     if host.torch.cuda is None and not force:
         return "this PyTorch has no CUDA"
     if not host.toolkits:

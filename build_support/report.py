@@ -71,6 +71,8 @@ def _surprises(plan: Plan) -> Iterator[str]:
         )
     if plan.cuda:
         yield from _cuda_surprises(host, plan.cuda)
+    elif host.torch.is_rocm and host.settings.force_cuda is None:
+        yield f"THE BUILD IS CPU ONLY and will refuse GPU tensors, as {plan.why_cpu_only}"
     elif host.torch.cuda and host.settings.force_cuda is None:
         yield (
             "this PyTorch has CUDA, but THE BUILD IS CPU ONLY and will refuse CUDA tensors, as "

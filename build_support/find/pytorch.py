@@ -84,4 +84,5 @@ def read_torch(package: Path) -> Torch:
         library_dir=folder_with("lib", "*torch_cpu.*"),
         cuda=search_version(r"""(?m)^cuda\b.*= ['"](\d+)\.(\d+)""", text) or None,
         oldest_macos=search_version(r"macosx_(\d+)_(\d+)", tags) or None,
+        is_rocm=re.search(r"""(?m)^hip\b.*= ['"]\d""", text) is not None,
     )

@@ -197,11 +197,18 @@ def _refine(boxes: Tensor, step: float, scorer: _Scorer) -> tuple[Tensor, Tensor
 
 
 def _choose_device(requested: str | None) -> str:
-    if requested == "cuda" and not torch.cuda.is_available():
-        raise DemoError("--device cuda: PyTorch finds no GPU")
-    if requested == "cuda" and not _C.has_cuda:
-        raise DemoError("--device cuda: detection_ops was built without CUDA")
-    return requested or ("cuda" if torch.cuda.is_available() and _C.has_cuda else "cpu")
+    obstacle = _why_no_cuda()
+    if requested == "cuda" and obstacle:
+        raise DemoError(f"--device cuda: {obstacle}")
+    return requested or ("cpu" if obstacle else "cuda")
+
+
+def _why_no_cuda() -> str | None:
+    if torch.version.hip:
+        return "this PyTorch is for ROCm, and detection_ops has no ROCm kernels"
+    if not torch.cuda.is_available():
+        return "PyTorch finds no GPU"
+    return None if _C.has_cuda else "detection_ops was built without CUDA"
 
 
 def _coins() -> Image.Image:

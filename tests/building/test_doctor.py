@@ -194,6 +194,19 @@ def test_a_cpu_only_extension_beside_a_gpu_is_a_problem(monkeypatch, capsys, rec
     assert "PROBLEM: this build is CPU only" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("has_cuda", [False, True], ids=["CPU build", "CUDA build"])
+def test_rocm_is_said_to_have_no_kernels(monkeypatch, capsys, has_cuda):
+    monkeypatch.setattr(detection_ops._C, "has_cuda", has_cuda)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(torch.version, "hip", "7.1.25424")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert _doctor.run() == 0
+    text = capsys.readouterr().out
+    assert "with ROCm (HIP 7.1.25424)" in text
+    assert "note: this PyTorch is for ROCm, and detection_ops has no ROCm kernels" in text
+    assert "Ops on cuda" not in text
+
+
 def test_the_record_carries_the_plan_to_the_doctor(tmp_path):
     written = report.record(plan_for(torch_cuda_arch_list="7.5+PTX;9.0"))
     (tmp_path / RECORD).write_text(json.dumps(written))

@@ -291,8 +291,9 @@ def test_mingw_is_passed_over(root, variables, macros):
     assert "g++.exe) is passed over: PyTorch cannot catch the exceptions of MinGW" in describe(plan)
 
 
-def torch_package(packages, version="2.11.0+cu130", cuda="13.0"):
-    text = f"__version__ = {version!r}\ncuda: Optional[str] = {cuda!r}\nhip = '6.4'\n"
+def torch_package(packages, version="2.11.0+cu130", cuda="13.0", hip=None):
+    text = f"__version__ = {version!r}\ncuda: Optional[str] = {cuda!r}\n"
+    text += f"hip: Optional[str] = {hip!r}\n"
     return write(packages / "torch/version.py", text).parent
 
 
@@ -312,7 +313,7 @@ def test_pytorchs_headers_and_library_are_found(root, packages, home, library):
         write(root / home / "include" / header)
     write(root / home / "lib" / library)
     torch = read_torch(package)
-    assert (torch.version, torch.cuda) == ("2.11.0+cu130", (13, 0))
+    assert (torch.version, torch.cuda, torch.is_rocm) == ("2.11.0+cu130", (13, 0), False)
     assert (torch.include_dirs, torch.library_dir) == (
         (root / home / "include",),
         root / home / "lib",
@@ -325,6 +326,20 @@ def test_a_macos_wheel_tells_its_oldest_system(root):
         write(package / name)
     write(root / "torch-2.12.0.dist-info/WHEEL", "Tag: cp312-cp312-macosx_14_0_arm64")
     assert (read_torch(package).cuda, read_torch(package).oldest_macos) == (None, (14, 0))
+
+
+def test_a_rocm_pytorch_is_told_that_it_gets_no_kernels(root):
+    package = torch_package(root, "2.11.0+rocm7.1", cuda=None, hip="7.1.25424")
+    for name in (*(f"include/{header}" for header in HEADERS), "lib/libtorch_cpu.so"):
+        write(package / name)
+    torch = read_torch(package)
+    plan = plan_for(torch=torch)
+    assert plan.cuda is None
+    assert "no ROCm kernels" in describe(plan).partition("NOTICE: THE BUILD IS CPU ONLY")[2]
+    assert "CUDA" not in describe(plan)
+    assert "NOTICE" not in describe(plan_for(torch=torch, force_cuda="0"))
+    with pytest.raises(BuildError, match="no ROCm kernels: unset it"):
+        plan_for(torch=torch, force_cuda="1")
 
 
 @pytest.mark.parametrize("version", ["1.13.1", "2.9.1+cpu", "2.9.0a0+git1234"])

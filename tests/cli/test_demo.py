@@ -137,6 +137,12 @@ def test_a_mistake_gets_one_line(tmp_path, monkeypatch, capsys, options, message
     assert message in line
 
 
+def test_rocm_is_said_to_have_no_kernels(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(torch.version, "hip", "7.1.25424")
+    assert demo(tmp_path, "--device", "cuda") == 2
+    assert "no ROCm kernels" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("module", "package"), [("PIL", "pillow"), ("skimage", "scikit-image")])
 def test_a_missing_package_is_named(tmp_path, monkeypatch, capsys, module, package):
     monkeypatch.setitem(sys.modules, module, None)

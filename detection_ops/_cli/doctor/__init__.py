@@ -56,6 +56,7 @@ def _inspect_machine() -> Machine:
         torch=str(torch.__version__) if torch else None,
         torch_cuda=tuple(map(int, cuda.split("."))) if cuda else (),
         driver=find_driver(),
+        torch_hip=torch.version.hip if torch else None,
     )
 
 
@@ -78,7 +79,8 @@ def _machine_rows(machine: Machine, package: Path, loaded: bool) -> Iterator[tup
     yield "platform", f"{system}, Python {platform.python_version()}"
     yield "package", str(package)
     cuda = f"CUDA {dotted(machine.torch_cuda)}" if machine.torch_cuda else "no CUDA"
-    yield "PyTorch", f"{machine.torch}, with {cuda}" if machine.torch else "none"
+    gpu_support = f"ROCm (HIP {machine.torch_hip})" if machine.torch_hip else cuda
+    yield "PyTorch", f"{machine.torch}, with {gpu_support}" if machine.torch else "none"
     if loaded:
         from detection_ops import _C
 

@@ -28,6 +28,7 @@ class Machine:
     torch: str | None  # None if it cannot be imported
     torch_cuda: Sequence[int]  # empty if it has no CUDA
     driver: Driver | None
+    torch_hip: str | None = None  # its version, in a PyTorch for ROCm
 
     @property
     def gpus(self) -> Sequence[Gpu]:
@@ -50,6 +51,12 @@ def diagnose(
     """`has_cuda` is what `_C` says of itself, if it loads. The record may be missing."""
     if has_cuda is None and record:
         has_cuda = bool(record.toolkit)
+    if machine.torch_hip:
+        yield _note(
+            "this PyTorch is for ROCm, and detection_ops has no ROCm kernels. "
+            "Move the ops' tensors to the CPU"
+        )
+        return
     if not machine.torch_cuda:
         if machine.torch and machine.gpus:
             yield _note("this PyTorch has no CUDA. To use the GPU, install one that has")

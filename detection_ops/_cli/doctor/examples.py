@@ -9,7 +9,8 @@ from detection_ops._runtime.examples import EXAMPLES
 
 
 def devices() -> list[str]:
-    gpus = torch.cuda.device_count() if ops._C.has_cuda else 0
+    # ROCm's PyTorch counts its GPUs as CUDA's.
+    gpus = torch.cuda.device_count() if ops._C.has_cuda and not torch.version.hip else 0
     return ["cpu", *(f"cuda:{index}" for index in range(gpus))]
 
 
