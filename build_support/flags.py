@@ -36,6 +36,8 @@ def _cxx(plan: Plan, unit: Unit) -> list[str]:
         command.append("-DDETECTION_OPS_WITH_CUDA")
     if unit.vector_bytes is not None:
         command.append(f"-DOPS_VECTOR_BYTES={unit.vector_bytes}")
+    if unit.is_binding and host.python.is_free_threaded and host.system == "win32":
+        command.append("-DPy_GIL_DISABLED=1")  # there, both kinds of Python share one pyconfig.h
     folders = (*(host.python.include_dirs if unit.is_binding else ()), *host.torch.include_dirs)
     if plan.compiler.family == "msvc":
         command += ["/nologo", "/std:c++17", "/permissive-", "/W3", "/external:W0"]

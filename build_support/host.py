@@ -24,6 +24,7 @@ class Python:
     version: Version
     include_dirs: tuple[Path, ...]  # empty if Python.h is missing
     library: Path | None = None  # the import library, which only Windows links to
+    is_free_threaded: bool = False
 
 
 @dataclass(frozen=True)

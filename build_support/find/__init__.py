@@ -50,11 +50,14 @@ def _find_machine() -> str:
 def _find_python() -> Python:
     folders = dict.fromkeys(Path(sysconfig.get_path(name)) for name in ("include", "platinclude"))
     has_headers = any((folder / "Python.h").is_file() for folder in folders)
-    library = Path(sys.base_prefix, "libs", "python{}{}.lib".format(*sys.version_info))
+    major, minor = sys.version_info[:2]
+    is_free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    library = Path(sys.base_prefix, "libs", f"python{major}{minor}{'t' * is_free_threaded}.lib")
     return Python(
-        version=sys.version_info[:2],
+        version=(major, minor),
         include_dirs=tuple(folders) if has_headers else (),
         library=library if sys.platform == "win32" else None,
+        is_free_threaded=is_free_threaded,
     )
 
 

@@ -23,7 +23,8 @@ void raise_in_python(library::Error error, const char* message) {
 
 }  // namespace
 
-PYBIND11_MODULE(_C, module) {
+// What changes after import is atomic or locked, so free-threaded Python may leave the GIL off.
+PYBIND11_MODULE(_C, module, py::mod_gil_not_used()) {
   library::set_error_handler(raise_in_python);
   detection_ops::define_maskrcnn_benchmark(module);
 

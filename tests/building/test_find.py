@@ -1,17 +1,19 @@
 """Finding compilers, toolkits and PyTorch in made-up trees. The programs are shell scripts."""
 
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 
+from build_support import find
 from build_support.find.compilers import find_compilers
 from build_support.find.pytorch import read_torch
 from build_support.find.shell import Shell
 from build_support.find.toolkits import find_toolkits
 from build_support.flags import compile_flags
 from build_support.host import BuildError
-from build_support.linking import library_command
+from build_support.linking import library_command, module_command
 from build_support.report import describe
 from build_support.sources import Unit
 from tests.building.hosts import LINUX, MACOS, WINDOWS, plan_for
@@ -289,6 +291,18 @@ def test_mingw_is_passed_over(root, variables, macros):
     plan = plan_for(WINDOWS, compilers=compilers(root, WINDOWS, **variables), force_cuda="0")
     assert plan.compiler.command == (str(cl),)
     assert "g++.exe) is passed over: PyTorch cannot catch the exceptions of MinGW" in describe(plan)
+
+
+@pytest.mark.parametrize("free_threaded", [0, 1])
+def test_free_threaded_python_on_windows_has_its_own_library_and_macro(monkeypatch, free_threaded):
+    monkeypatch.setitem(sysconfig.get_config_vars(), "Py_GIL_DISABLED", free_threaded)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        plan = plan_for(WINDOWS, python=find._find_python())
+    library = f"python3{sys.version_info.minor}{'t' if free_threaded else ''}.lib"
+    assert library in module_command(plan, [], Path("a.dll"), Path("_C.pyd"), Path("work"))
+    flags = compile_flags(plan, Unit(Path("csrc/python/module.cpp")))
+    assert ("-DPy_GIL_DISABLED=1" in flags) == bool(free_threaded)
 
 
 def torch_package(packages, version="2.11.0+cu130", cuda="13.0", hip=None):

@@ -1,5 +1,7 @@
 """What importing the package does, in a sound build and in a broken one."""
 
+import sysconfig
+
 import pytest
 import torch
 
@@ -21,6 +23,12 @@ OPS = sorted(
 def test_it_imports_on_a_programs_first_line_with_no_library_path(package, line):
     result = python(package, "-c", line, LD_LIBRARY_PATH="", DYLD_LIBRARY_PATH="")
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs free threading")
+def test_it_leaves_the_gil_off(package):
+    result = python(package, "-c", "import detection_ops, sys; print(sys._is_gil_enabled())")
+    assert result.stdout == "False\n", result.stderr
 
 
 def test_an_unbuilt_checkout_says_how_to_build(package):
