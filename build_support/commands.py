@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import io
 import json
+import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -25,6 +28,12 @@ from build_support.trial import make_tried_plan
 
 class BuildExtension(build_ext):
     """Builds `_C`, and beside it the library and a record of how: `_C.<tag>.json`."""
+
+    def run(self) -> None:
+        # A pipe has the locale's encoding, which may lack a letter in a path or in a message.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        super().run()
 
     def build_extension(self, extension: Extension) -> None:
         target = Path(self.get_ext_fullpath(extension.name))
@@ -107,7 +116,7 @@ class Develop(Command):
             self.distribution.metadata.write_pkg_file(file)
         (info / "INSTALLER").write_text("setup.py\n")
         link = self.site / f"{name}.pth"
-        link.write_text(f"{Path.cwd()}\n", encoding="utf-8")
+        link.write_text(f"{_pth_line(Path.cwd())}\n", encoding="ascii")
         installed = [link, info / "METADATA", info / "INSTALLER", info / "RECORD"]
         (info / "RECORD").write_text(
             "".join(f"{path.relative_to(self.site).as_posix()},,\n" for path in installed)
@@ -117,7 +126,14 @@ class Develop(Command):
     def _uninstall(self, info: Path) -> None:
         """An earlier copy in site-packages would hide the checkout."""
         record = info / "RECORD"
-        lines = record.read_text().splitlines() if record.exists() else []
+        lines = record.read_text(encoding="utf-8").splitlines() if record.exists() else []
         for path, *_ in csv.reader(lines):
             (self.site / path).unlink(missing_ok=True)
         shutil.rmtree(info, ignore_errors=True)
+
+
+def _pth_line(folder: Path) -> str:
+    """Always ASCII. Python may decode a .pth file by the locale, and not start if that fails."""
+    if re.fullmatch(r"[ -~]*[!-~]", str(folder)):
+        return str(folder)  # editors and type checkers follow only this form
+    return f"import os, sys; sys.path.append(os.fsdecode({os.fsencode(folder)!r}))"

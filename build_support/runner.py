@@ -121,11 +121,12 @@ def _update(
 ) -> None:
     """Calls `make`, unless the same recipe made `output` after its inputs last changed."""
     paths = sorted(inputs)
-    text = "\n".join([recipe, *map(str, paths)])
+    # A name that the locale cannot decode holds surrogates.
+    text = "\n".join([recipe, *map(str, paths)]).encode("utf-8", "surrogatepass")
     try:
         made = output.stat().st_mtime_ns
         unchanged = all(path.stat().st_mtime_ns <= made for path in paths)
-        if unchanged and stamp.read_text(encoding="utf-8") == text:
+        if unchanged and stamp.read_bytes() == text:
             return
     except FileNotFoundError:
         pass
@@ -135,4 +136,4 @@ def _update(
         path.unlink(missing_ok=True)
     print(f"building {output.name}\n", end="", flush=True)  # one write, as threads share the stream
     print(make(), end="", flush=True)
-    stamp.write_text(text, encoding="utf-8")
+    stamp.write_bytes(text)

@@ -8,6 +8,7 @@ import re
 import site
 import sys
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from build_support.find.shell import search_version
@@ -29,9 +30,10 @@ def package_dirs() -> list[Path]:
 def _with_pth_entries(site_dir: Path) -> Iterator[Path]:
     """What `site.addsitedir` would add, without running the lines that are code."""
     yield site_dir
-    for file in sorted(site_dir.glob("[!.]*.pth")):
+    # Python reads either encoding, by its version. A path that is misread names no folder.
+    for file, encoding in product(sorted(site_dir.glob("[!.]*.pth")), ("utf-8-sig", "locale")):
         try:
-            lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+            lines = file.read_text(encoding=encoding, errors="replace").splitlines()
         except OSError:
             continue
         entries = (line.rstrip() for line in lines if not re.match(r"#|import\s", line))

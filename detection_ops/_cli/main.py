@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from detection_ops._cli.output import escape_what_cannot_be_encoded
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m detection_ops")
@@ -55,6 +57,7 @@ def _run_demo(args: argparse.Namespace) -> int:
         if error.name not in ("numpy", "PIL"):
             raise
         return _fail("the demo needs more packages: pip install numpy pillow scikit-image")
+    escape_what_cannot_be_encoded()
     try:
         _demo.run(args.image, args.example, args.threshold, args.device, args.output)
     except _demo.DemoError as error:

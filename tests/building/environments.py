@@ -20,6 +20,7 @@ class Environment:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            errors="replace",
         )
         assert (result.returncode == 0) == succeeds, result.stdout
         return result.stdout

@@ -78,6 +78,14 @@ def test_it_reports_a_build_that_does_not_load(package, damage, problem):
     assert problem in text.partition("PROBLEM: ")[2]
 
 
+def test_it_prints_a_folder_that_its_output_cannot_encode(package):
+    package.with_name("项目").mkdir()
+    package = package.rename(package.with_name("项目") / package.name)
+    package.with_name("torch.py").write_text("1 / 0")  # which spares the time to import it
+    _, text = doctor(package, PYTHONIOENCODING="cp1252")
+    assert r"\u9879\u76ee" in text
+
+
 def test_it_reports_a_simd_path_that_the_cpu_lacks(package):
     status, text = doctor(package, DETECTION_OPS_SIMD="mmx")
     assert status == 1

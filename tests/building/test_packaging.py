@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tarfile
@@ -50,6 +51,21 @@ def tiny_checkout(checkout):
     return checkout
 
 
+@pytest.fixture(scope="module")
+def locales(tmp_path_factory):
+    """The variables that put Python in each of three locales."""
+    if not os.path.isdir("/usr/share/i18n/locales"):
+        pytest.skip("needs glibc's locale sources")
+    folder = tmp_path_factory.mktemp("locales")
+    subprocess.run(["localedef", "-i", "C", "-f", "CP1252", folder / "C.CP1252"], check=True)
+    strictly = {"PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    return {
+        "cp1252": strictly | {"LC_ALL": "C.CP1252", "LOCPATH": str(folder)},
+        "ascii": strictly | {"LC_ALL": "C"},
+        "utf-8": strictly | {"LC_ALL": "C.UTF-8"},
+    }
+
+
 def install_made_up_torch(folder, version):
     package = folder / "torch"
     files = (
@@ -89,6 +105,14 @@ def test_a_pytorch_behind_a_pth_file_is_found(environment, checkout):
     assert "found 2.9.1" in output
 
 
+def test_a_pth_file_may_be_in_the_locales_encoding(environment, checkout, locales):
+    name = "José".encode("cp1252")
+    install_made_up_torch(environment.packages() / os.fsdecode(name), "2.9.1")
+    (environment.packages() / "a.pth").write_bytes(name)
+    options = {"cwd": checkout, "succeeds": False, **locales["cp1252"]}
+    assert "found 2.9.1" in environment.python("-c", ASK_FOR_REQUIREMENTS, **options)
+
+
 def test_the_user_site_comes_before_the_systems(environment, checkout, tmp_path):
     install_made_up_torch(environment.packages(), "2.4.0")
     install_made_up_torch(tmp_path / "user", "2.11.0")
@@ -114,6 +138,25 @@ def test_develop_plans_and_compiles_once(environment, tiny_checkout, commands):
         path.name for path in tiny_checkout.glob("detection_ops/*")
     }
     assert (environment.packages() / "detection_ops.pth").read_text() == f"{tiny_checkout}\n"
+
+
+@pytest.mark.parametrize("locale", ["cp1252", "utf-8"])
+def test_develop_in_a_folder_of_any_name_serves_every_locale(
+    environment, tiny_checkout, locales, locale
+):
+    # CP1252 has no letter for a byte of UTF-8's Á. A pipe on Windows is as strict as this one.
+    checkout = tiny_checkout.rename(tiny_checkout.with_name("José Álvaro 项目"))
+    environment.python(
+        "setup.py", "develop", cwd=checkout, PYTHONIOENCODING="cp1252", **locales[locale]
+    )
+    program = (
+        "import os, sys; from importlib.util import find_spec; "
+        "print(sys.getfilesystemencoding(), os.fsencode(find_spec('detection_ops').origin))"
+    )
+    origin = os.fsencode(checkout / "detection_ops/__init__.py")
+    for name, variables in locales.items():
+        found = environment.python("-c", program, **variables)
+        assert found == f"{name} {origin}\n"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from detection_ops._cli.doctor.diagnosis import Finding, Machine, diagnose, dotted
 from detection_ops._cli.doctor.record import Record, read_record
+from detection_ops._cli.output import escape_what_cannot_be_encoded
 from detection_ops._driver import find_driver
 from detection_ops._runtime.loader import BUILD
 
 
 def run(load_error: Exception | None = None) -> int:
     """Prints the report, and returns the exit status: 1 if there is a problem."""
+    escape_what_cannot_be_encoded()
     package = Path(__file__).parents[2]
     record, machine = read_record(package), _inspect_machine()
     _print_section("Built", _build_rows(record))
