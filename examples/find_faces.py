@@ -17,7 +17,7 @@ import numpy as np
 import skimage.data
 import torch
 from facenet_pytorch import ONet, PNet, RNet
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 import detection_ops
@@ -103,11 +103,17 @@ def squared(boxes: Tensor) -> Tensor:
     return torch.cat([centres - half, centres + half], 1)
 
 
+def read_upright(path: str) -> np.ndarray:
+    # Given a path, Pillow scrambles an uncompressed TIFF that is stored sideways.
+    with open(path, "rb") as file:
+        return np.array(ImageOps.exif_transpose(Image.open(file)).convert("RGB"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photo", nargs="?", help="by default, scikit-image's astronaut")
     path = parser.parse_args().photo
-    photo = np.array(Image.open(path).convert("RGB")) if path else skimage.data.astronaut()
+    photo = read_upright(path) if path else skimage.data.astronaut()
     boxes, scores = FaceFinder().eval()(torch.tensor(photo, dtype=torch.float32))
     print(f"faces: {len(boxes)}")
     for box, score in zip(boxes.round().int().tolist(), scores.tolist(), strict=True):

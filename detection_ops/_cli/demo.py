@@ -222,12 +222,13 @@ def _coins() -> Image.Image:
 def _open(path: Path) -> Image.Image:
     """Return the image upright, as a viewer shows it: that is where the example was measured."""
     try:
-        with Image.open(path) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles a sideways one.
+        with path.open("rb") as file, Image.open(file) as image:
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
             return image
     except UnidentifiedImageError:
-        raise DemoError(f"cannot read {path}: expected a JPEG or PNG image") from None
+        raise DemoError(f"cannot read {path}: expected a JPEG, PNG or TIFF image") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise DemoError(f"cannot read {path}: {_reason(error)}") from None
 
@@ -236,6 +237,8 @@ def _decode(image: Image.Image) -> tuple[Image.Image, Tensor]:
     """Return an RGB picture to draw on, and the brightness to search."""
     if image.mode.startswith(("I", "F")):  # over 8 bits, which Pillow would clip and not scale
         grey = np.array(image, dtype=np.float32)
+        known = np.isfinite(grey)  # a float TIFF marks missing data with NaN or infinity
+        grey[~known] = grey[known].min() if known.any() else 0
         shown = (grey - grey.min()) * (255 / (np.ptp(grey) or 1))
         return Image.fromarray(shown.astype(np.uint8)).convert("RGB"), torch.from_numpy(grey)
     if image.has_transparency_data:  # what lies under a transparent pixel is arbitrary

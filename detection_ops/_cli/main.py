@@ -27,7 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _configure_demo(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run_demo)
-    parser.add_argument("--image", type=Path, help="a JPEG or PNG (default: scikit-image's coins)")
+    parser.add_argument(
+        "--image", type=Path, help="a JPEG, PNG or TIFF (default: scikit-image's coins)"
+    )
     parser.add_argument(
         "--example",
         nargs=4,

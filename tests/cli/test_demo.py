@@ -77,10 +77,10 @@ def test_a_coarse_grid_is_refined(coins, device, monkeypatch):
     assert_one_box_each(matches.boxes, COIN_CENTRES, tolerance=5)
 
 
-def save_sideways(image, path):
+def save_sideways(image, path, **options):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6  # to be shown turned clockwise
-    image.rotate(90, expand=True).save(path, exif=exif)
+    image.rotate(90, expand=True).save(path, exif=exif, **options)
 
 
 @pytest.mark.parametrize(
@@ -93,12 +93,32 @@ def save_sideways(image, path):
         ("palette.png", lambda image, path: image.convert("RGB").quantize(64).save(path)),
         ("16.png", lambda image, path: Image.fromarray(np.uint16(image) * 257).save(path)),
         ("sideways.jpg", save_sideways),
+        ("sideways.tif", save_sideways),
     ],
 )
 def test_image_formats(tmp_path, capsys, name, save):
     save(Image.fromarray(data.coins()[:90, :190]), tmp_path / name)
     assert demo(tmp_path, "--image", tmp_path / name, "--example", *EXAMPLE) == 0
     assert capsys.readouterr().out.startswith("Found 3 objects")
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGB", "RGBA", "CMYK", "I;16"])
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+def test_a_sideways_tiff_is_read_as_the_upright_one(tmp_path, mode, compression):
+    image = Image.fromarray(data.coins()[:90, :190]).convert(mode)
+    save_sideways(image, tmp_path / "in.tif", compression=compression)
+    assert np.array_equal(_demo._open(tmp_path / "in.tif"), image)
+
+
+@pytest.mark.parametrize("missing", [np.nan, np.inf])
+def test_missing_data_in_a_float_tiff_is_dark(tmp_path, capsys, missing):
+    values = np.float32(data.coins()[:90, :190])
+    values[-1, -1] = missing
+    Image.fromarray(values).save(tmp_path / "in.tif")
+    assert demo(tmp_path, "--image", tmp_path / "in.tif", "--example", *EXAMPLE) == 0
+    assert capsys.readouterr().out.startswith("Found 3 objects")
+    with Image.open(tmp_path / "out.png") as picture:
+        assert picture.getpixel((189, 89)) == (0, 0, 0) != picture.getpixel((45, 54))
 
 
 def test_transparent_pixels_hide_what_is_under_them(tmp_path, capsys):
@@ -116,7 +136,7 @@ def test_transparent_pixels_hide_what_is_under_them(tmp_path, capsys):
     [
         ("--image flat.png", "--image needs --example"),
         ("--image absent.png --example 0 0 9 9", "cannot read absent.png: No such file"),
-        ("--image text.png --example 0 0 9 9", "cannot read text.png: expected a JPEG or PNG"),
+        ("--image text.png --example 0 0 9 9", "cannot read text.png: expected a JPEG, PNG"),
         ("--image cut.png --example 0 0 9 9", "cannot read cut.png"),
         ("--image flat.png --example 0 0 9 9", "--example is flat"),
         ("--example 350 25 400 83", "outside the image, which is 384 wide, 303 high"),
