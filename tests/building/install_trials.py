@@ -29,7 +29,7 @@ class Trial(Environment):
 
     def check(self, package_in=None):
         assert self.torch_identity() == self.torch
-        self.python("-c", "from detection_ops import _C")
+        self.python("-c", "from detection_ops import _C", LD_LIBRARY_PATH="", DYLD_LIBRARY_PATH="")
         # With a GPU in sight, a CPU-only build would be a problem.
         report = self.python("-m", "detection_ops", "doctor", CUDA_VISIBLE_DEVICES="")
         assert str((package_in or self.packages()) / "detection_ops") in report
