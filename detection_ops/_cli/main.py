@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from detection_ops._cli.output import escape_what_cannot_be_encoded
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m detection_ops")
@@ -25,7 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _configure_demo(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run_demo)
-    parser.add_argument("--image", type=Path, help="a JPEG or PNG (default: scikit-image's coins)")
+    parser.add_argument(
+        "--image", type=Path, help="a JPEG, PNG or TIFF (default: scikit-image's coins)"
+    )
     parser.add_argument(
         "--example",
         nargs=4,
@@ -55,6 +59,7 @@ def _run_demo(args: argparse.Namespace) -> int:
         if error.name not in ("numpy", "PIL"):
             raise
         return _fail("the demo needs more packages: pip install numpy pillow scikit-image")
+    escape_what_cannot_be_encoded()
     try:
         _demo.run(args.image, args.example, args.threshold, args.device, args.output)
     except _demo.DemoError as error:

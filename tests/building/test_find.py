@@ -1,17 +1,19 @@
 """Finding compilers, toolkits and PyTorch in made-up trees. The programs are shell scripts."""
 
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 
+from build_support import find
 from build_support.find.compilers import find_compilers
 from build_support.find.pytorch import read_torch
 from build_support.find.shell import Shell
 from build_support.find.toolkits import find_toolkits
 from build_support.flags import compile_flags
 from build_support.host import BuildError
-from build_support.linking import library_command
+from build_support.linking import library_command, module_command
 from build_support.report import describe
 from build_support.sources import Unit
 from tests.building.hosts import LINUX, MACOS, WINDOWS, plan_for
@@ -274,8 +276,38 @@ def test_a_32_bit_developer_prompt_is_passed_over(root, banner, variables):
     assert "passed over: it compiles for x86" in describe(plan)
 
 
-def torch_package(packages, version="2.11.0+cu130", cuda="13.0"):
-    text = f"__version__ = {version!r}\ncuda: Optional[str] = {cuda!r}\nhip = '6.4'\n"
+@pytest.mark.parametrize(
+    ("variables", "macros"),
+    [
+        ({"CC": "gcc"}, ["__GNUC__ 14", "__MINGW32__ 1"]),
+        ({"CXX": "g++"}, ["__GNUC__ 14", "__CYGWIN__ 1"]),
+        ({"CXX": "g++"}, ["__clang_major__ 19", "__MINGW32__ 1"]),
+    ],
+    ids=["GCC", "Cygwin", "Clang"],
+)
+def test_mingw_is_passed_over(root, variables, macros):
+    script(root / "usr/bin/g++.exe", "; ".join(f"echo '#define {macro}'" for macro in macros))
+    cl = script(root / "usr/bin/cl.exe", "echo 'Compiler Version 19.44.1 for x64'")
+    plan = plan_for(WINDOWS, compilers=compilers(root, WINDOWS, **variables), force_cuda="0")
+    assert plan.compiler.command == (str(cl),)
+    assert "g++.exe) is passed over: PyTorch cannot catch the exceptions of MinGW" in describe(plan)
+
+
+@pytest.mark.parametrize("free_threaded", [0, 1])
+def test_free_threaded_python_on_windows_has_its_own_library_and_macro(monkeypatch, free_threaded):
+    monkeypatch.setitem(sysconfig.get_config_vars(), "Py_GIL_DISABLED", free_threaded)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        plan = plan_for(WINDOWS, python=find._find_python())
+    library = f"python3{sys.version_info.minor}{'t' if free_threaded else ''}.lib"
+    assert library in module_command(plan, [], Path("a.dll"), Path("_C.pyd"), Path("work"))
+    flags = compile_flags(plan, Unit(Path("csrc/python/module.cpp")))
+    assert ("-DPy_GIL_DISABLED=1" in flags) == bool(free_threaded)
+
+
+def torch_package(packages, version="2.11.0+cu130", cuda="13.0", hip=None):
+    text = f"__version__ = {version!r}\ncuda: Optional[str] = {cuda!r}\n"
+    text += f"hip: Optional[str] = {hip!r}\n"
     return write(packages / "torch/version.py", text).parent
 
 
@@ -295,7 +327,7 @@ def test_pytorchs_headers_and_library_are_found(root, packages, home, library):
         write(root / home / "include" / header)
     write(root / home / "lib" / library)
     torch = read_torch(package)
-    assert (torch.version, torch.cuda) == ("2.11.0+cu130", (13, 0))
+    assert (torch.version, torch.cuda, torch.is_rocm) == ("2.11.0+cu130", (13, 0), False)
     assert (torch.include_dirs, torch.library_dir) == (
         (root / home / "include",),
         root / home / "lib",
@@ -308,6 +340,20 @@ def test_a_macos_wheel_tells_its_oldest_system(root):
         write(package / name)
     write(root / "torch-2.12.0.dist-info/WHEEL", "Tag: cp312-cp312-macosx_14_0_arm64")
     assert (read_torch(package).cuda, read_torch(package).oldest_macos) == (None, (14, 0))
+
+
+def test_a_rocm_pytorch_is_told_that_it_gets_no_kernels(root):
+    package = torch_package(root, "2.11.0+rocm7.1", cuda=None, hip="7.1.25424")
+    for name in (*(f"include/{header}" for header in HEADERS), "lib/libtorch_cpu.so"):
+        write(package / name)
+    torch = read_torch(package)
+    plan = plan_for(torch=torch)
+    assert plan.cuda is None
+    assert "no ROCm kernels" in describe(plan).partition("NOTICE: THE BUILD IS CPU ONLY")[2]
+    assert "CUDA" not in describe(plan)
+    assert "NOTICE" not in describe(plan_for(torch=torch, force_cuda="0"))
+    with pytest.raises(BuildError, match="no ROCm kernels: unset it"):
+        plan_for(torch=torch, force_cuda="1")
 
 
 @pytest.mark.parametrize("version", ["1.13.1", "2.9.1+cpu", "2.9.0a0+git1234"])
