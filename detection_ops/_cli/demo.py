@@ -197,11 +197,18 @@ def _refine(boxes: Tensor, step: float, scorer: _Scorer) -> tuple[Tensor, Tensor
 
 
 def _choose_device(requested: str | None) -> str:
-    if requested == "cuda" and not torch.cuda.is_available():
-        raise DemoError("--device cuda: PyTorch finds no GPU")
-    if requested == "cuda" and not _C.has_cuda:
-        raise DemoError("--device cuda: detection_ops was built without CUDA")
-    return requested or ("cuda" if torch.cuda.is_available() and _C.has_cuda else "cpu")
+    obstacle = _why_no_cuda()
+    if requested == "cuda" and obstacle:
+        raise DemoError(f"--device cuda: {obstacle}")
+    return requested or ("cpu" if obstacle else "cuda")
+
+
+def _why_no_cuda() -> str | None:
+    if torch.version.hip:
+        return "this PyTorch is for ROCm, and detection_ops has no ROCm kernels"
+    if not torch.cuda.is_available():
+        return "PyTorch finds no GPU"
+    return None if _C.has_cuda else "detection_ops was built without CUDA"
 
 
 def _coins() -> Image.Image:
@@ -215,12 +222,13 @@ def _coins() -> Image.Image:
 def _open(path: Path) -> Image.Image:
     """Return the image upright, as a viewer shows it: that is where the example was measured."""
     try:
-        with Image.open(path) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles a sideways one.
+        with path.open("rb") as file, Image.open(file) as image:
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
             return image
     except UnidentifiedImageError:
-        raise DemoError(f"cannot read {path}: expected a JPEG or PNG image") from None
+        raise DemoError(f"cannot read {path}: expected a JPEG, PNG or TIFF image") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise DemoError(f"cannot read {path}: {_reason(error)}") from None
 
@@ -229,6 +237,8 @@ def _decode(image: Image.Image) -> tuple[Image.Image, Tensor]:
     """Return an RGB picture to draw on, and the brightness to search."""
     if image.mode.startswith(("I", "F")):  # over 8 bits, which Pillow would clip and not scale
         grey = np.array(image, dtype=np.float32)
+        known = np.isfinite(grey)  # a float TIFF marks missing data with NaN or infinity
+        grey[~known] = grey[known].min() if known.any() else 0
         shown = (grey - grey.min()) * (255 / (np.ptp(grey) or 1))
         return Image.fromarray(shown.astype(np.uint8)).convert("RGB"), torch.from_numpy(grey)
     if image.has_transparency_data:  # what lies under a transparent pixel is arbitrary

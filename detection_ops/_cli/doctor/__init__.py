@@ -9,12 +9,14 @@ from pathlib import Path
 
 from detection_ops._cli.doctor.diagnosis import Finding, Machine, diagnose, dotted
 from detection_ops._cli.doctor.record import Record, read_record
+from detection_ops._cli.output import escape_what_cannot_be_encoded
 from detection_ops._driver import find_driver
 from detection_ops._runtime.loader import BUILD
 
 
 def run(load_error: Exception | None = None) -> int:
     """Prints the report, and returns the exit status: 1 if there is a problem."""
+    escape_what_cannot_be_encoded()
     package = Path(__file__).parents[2]
     record, machine = read_record(package), _inspect_machine()
     _print_section("Built", _build_rows(record))
@@ -56,6 +58,7 @@ def _inspect_machine() -> Machine:
         torch=str(torch.__version__) if torch else None,
         torch_cuda=tuple(map(int, cuda.split("."))) if cuda else (),
         driver=find_driver(),
+        torch_hip=torch.version.hip if torch else None,
     )
 
 
@@ -78,7 +81,8 @@ def _machine_rows(machine: Machine, package: Path, loaded: bool) -> Iterator[tup
     yield "platform", f"{system}, Python {platform.python_version()}"
     yield "package", str(package)
     cuda = f"CUDA {dotted(machine.torch_cuda)}" if machine.torch_cuda else "no CUDA"
-    yield "PyTorch", f"{machine.torch}, with {cuda}" if machine.torch else "none"
+    gpu_support = f"ROCm (HIP {machine.torch_hip})" if machine.torch_hip else cuda
+    yield "PyTorch", f"{machine.torch}, with {gpu_support}" if machine.torch else "none"
     if loaded:
         from detection_ops import _C
 
