@@ -55,18 +55,18 @@ constexpr int kMortonKeyBits = kShapeClassBits + 2 * 24;
 
 // A shape class, then the Morton code of the centre on that class's grid.
 //
-// A class spans a factor of 16 in size, and as much in aspect ratio. Each has a subtree of its own,
-// or a few huge or crosswise boxes would inflate the bounds of many leaves. Its grid's cells are
-// shaped like its boxes, and as large as the smallest, so the axes' units do not matter. The grid
-// wraps round, every 2^24 cells by default. So no pass has to compute the scene's bounds, and
-// neither its origin nor an outlier matters.
+// A class spans a factor of 16 in size, and as much in aspect ratio, or that either way round for
+// the squarest. Each has a subtree of its own, or a few huge or crosswise boxes would inflate the
+// bounds of many leaves. Its grid's cells are shaped like its boxes, and about as large as the
+// smallest, so the axes' units do not matter. The grid wraps round, every 2^24 cells by default. So
+// no pass has to compute the scene's bounds, and neither its origin nor an outlier matters.
 template <int kKeyBits = kMortonKeyBits, typename T>
 OPS_INLINE uint64_t morton_key(const Overlap<T>& overlap, const Box<T>& box) {
   constexpr int kAxisBits = (kKeyBits - kShapeClassBits) / 2;
   const int log_width = log2_in_sixteenths(box.x2 - box.x1 + overlap.offset);
   const int log_height = log2_in_sixteenths(box.y2 - box.y1 + overlap.offset);
-  const int size = (log_width + log_height) >> 7;         // floor(log16(sqrt(area)))
-  const int aspect = (log_width - log_height + 32) >> 6;  // round(log16(width / height))
+  const int size = (log_width + log_height) >> 7;    // floor(log16(sqrt(area)))
+  const int aspect = (log_width - log_height) / 64;  // trunc(log16(width / height))
   // Classes share a subtree only if they are 2^16 apart, and a tall one never with a wide one.
   const int shape = (aspect < 0 ? 16 : 0) | (aspect & 3) << 2 | (size & 3);
   return static_cast<uint64_t>(shape) << 2 * kAxisBits |
