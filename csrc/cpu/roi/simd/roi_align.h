@@ -216,11 +216,15 @@ void align_backward(const HwcView<const T>& bin_view, const AxisTaps<T>& rows,
               share[p] = y.weight * load<V>(bin + P::offset(p, bins.stride_c));
             for (const Tap<T> x : column_taps) {
               T* pixel = to.at(y.pixel, x.pixel);
+              // All loads go first. Planes may lie a multiple of 4 KiB apart, and a load would then
+              // wait for the last plane's store.
+              V sum[P::kParts];
               OPS_UNROLL
               for (int p = 0; p < P::kParts; ++p) {
-                T* part = pixel + P::offset(p, map.stride_c);
-                store(part, load<V>(part) + x.weight * share[p]);
+                sum[p] = load<V>(pixel + P::offset(p, map.stride_c)) + x.weight * share[p];
               }
+              OPS_UNROLL
+              for (int p = 0; p < P::kParts; ++p) store(pixel + P::offset(p, map.stride_c), sum[p]);
             }
           }
         });

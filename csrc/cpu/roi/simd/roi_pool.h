@@ -94,8 +94,14 @@ void pool_forward(HwcView<const T> map, int map_width, AxisSpans rows, AxisSpans
 template <typename T>
 void unpool_block(HwcView<const T> bins, ArgmaxView argmax_view, int height, int width,
                   int channels, HwcView<T> map) {
-  bins.stride_c = 1;  // as a constant
-  unpool_scalar(bins, argmax_view, height, width, channels, map);
+  const auto add = [&](int depth) OPS_INLINE_LAMBDA {
+    unpool_scalar(bins, argmax_view, height, width, depth, map);
+  };
+  bins.stride_c = 1;
+  // A staged block gets a loop of its own, in which these are constants.
+  const bool staged = argmax_view.argmax.stride_c == 1 && map.stride_c == 1 &&
+                      map.stride_x == tuning::kWideChannels && channels == tuning::kWideChannels;
+  staged ? add(tuning::kWideChannels) : add(channels);
 }
 
 // Adds one pack of a bin's gradient to every pixel of the bin, masked to the channels whose argmax
