@@ -246,3 +246,26 @@ def test_the_first_bad_row_is_reported_whichever_thread_decodes_it():
     rois[[9000, 17_000], 0] = floats([7, 8])
     with threads(4), pytest.raises(IndexError, match=r"row 9000 .* got 7"):
         roi_pool(noise(1, 1, 4, 4), rois, 1)
+
+
+@each_roi_op
+@each_layout()
+@pytest.mark.parametrize("channels", [1, 3, 41])
+@pytest.mark.parametrize("banded", [False, True])
+def test_a_sparse_gradient_is_written_only_where_it_is_not_zero(op, banded, channels, layout):
+    op = op.but(size=(2, 2))
+    *maps, _ = op.inputs("cpu", torch.float16, layout, channels=channels, shape=(45, 301))
+    rois = floats([[0, 0, 0, 3, 3], [0, 250, 9, 262, 14], [0, 297, 41, 301, 45]]) / op.scales[0]
+    with deterministic(), forcing({BANDS: banded}), expecting("cpu", {BANDS: banded}):
+        op.check([*maps, rois])
+
+
+@each_roi_op
+@each_layout()
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (7, 7)], ids=str)
+def test_threads_share_one_staged_map_of_few_channels(op, size, count, layout):
+    op = op.but(size=size, scales=op.scales[:1])
+    tensors = op.inputs("cpu", torch.bfloat16, layout, images=1, channels=3, count=2500)
+    with threads(count), expecting("cpu", {"cpu.roi.staged_map": count > 1}):
+        op.check(tensors)

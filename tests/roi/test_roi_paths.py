@@ -154,14 +154,14 @@ def test_output_bound_calls(device, op, dtype):
 @each_dtype(dtypes=[torch.float32, torch.float64])
 @pytest.mark.parametrize("channels", [3, 45])
 def test_gradients_of_maps_with_few_rois(device, op, channels, dtype):
-    # The CPU adds these in place. More ROIs, even with no gradient, make it stage the same sums.
+    # The CPU adds these in place. More ROIs, even with no gradient, make it stage deep ones.
     op = op.but(size=(2, 3))
     tensors = op.inputs(device, dtype, images=3, channels=channels, shape=(70, 150), count=5)
     check_both_layouts(op, tensors)
     *maps, rois = tensors
     grad = op.upstream(tensors)
     padded = torch.cat([grad, torch.zeros_like(grad).repeat(900, 1, 1, 1)])
-    with expecting(device, {"cpu.roi.backward_staging": True}):
+    with expecting(device, {"cpu.roi.backward_staging": channels >= 8}):
         staged = op.results([*maps, rois.repeat(901, 1)], padded)
     in_place = {"cpu.roi.backward_staging": False}
     with forcing(in_place), expecting(device, in_place | {"cuda.roi.inline_decode": True}):

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <memory>
 
 #include "core/base.h"
@@ -31,6 +32,12 @@ OPS_INLINE void prefetch(const void* data, int64_t bytes) {
   for (int64_t line = -skew; line < bytes; line += kCacheLine) {
     prefetch_line(static_cast<const char*>(data) + max(line, 0));
   }
+}
+
+// For `bytes > 0`. Comparing the memory with itself borrows the C library's vectors.
+inline bool is_zeroed(const void* data, size_t bytes) {
+  const char* first = static_cast<const char*>(data);
+  return *first == 0 && std::memcmp(first, first + 1, bytes - 1) == 0;
 }
 
 // Uninitialised memory, aligned to a cache line, that grows on demand.

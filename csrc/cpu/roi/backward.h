@@ -45,14 +45,16 @@ class Backward {
 
   void run(const Tile& tile, Worker& worker) const {
     const ChannelBlock<T> gradient = {tile.maps, tile.image, tile.channels};
-    if (tile.target == Target::kInPlace) gradient.clear(tile.rows);
-    if (tile.target != Target::kStaged)
+    if (!tile.staged) {
+      if (!tile.prefilled) gradient.clear(tile.rows);
       return scatter(tile, gradient.template in_place<W>(), worker);
+    }
     const int64_t size = gradient.size(tile.row_mask);
-    W* sums = worker.sums.reserve(size);
-    std::fill_n(sums, size, W{0});
-    scatter(tile, gradient.dense(sums, tile.row_mask), worker);
-    gradient.unpack_rows(tile.rows, gradient.dense(sums, tile.row_mask));
+    const HwcView<W> sums = gradient.dense(worker.sums.reserve(size), tile.row_mask);
+    std::fill_n(sums.data, size, W{0});
+    scatter(tile, sums, worker);
+    tile.prefilled ? gradient.unpack_sparse_rows(tile.rows, sums)
+                   : gradient.unpack_rows(tile.rows, sums);
   }
 
   // What is the same for all of a tile's ROIs is decided outside the loop over them, where it would

@@ -6,7 +6,7 @@
 //        64  | tile  | tile  |  ROIs     cut into bands of rows, and the ROIs are binned by band.
 //       128  |     zeros     |  none     What no ROI reaches is only zeroed.
 //
-// A tile is staged: summed in an NHWC buffer, and written out once. A map that gets too little, or
+// A tile is staged: summed in a buffer, and written out once. A map that gets too little, or
 // has too few channels, to be worth a buffer is zeroed and added to in place. So is an NHWC map,
 // all channels at once, if there are maps enough for all the threads and most ROIs add densely.
 #pragma once
@@ -21,13 +21,6 @@
 
 namespace detection_ops::cpu {
 
-// Where a tile's sums are made.
-enum class Target : uint8_t {
-  kStaged,
-  kInPlace,    // which its task clears first, and so has in cache
-  kPrefilled,  // in place, after a fill that all threads share
-};
-
 // The part of a map's gradient that one task owns.
 struct Tile {
   const View4d& maps;
@@ -36,7 +29,8 @@ struct Tile {
   Span rows;
   Buckets::Items rois;  // those that reach it, in their given order
   int row_mask;         // takes a row to its place in a buffer of the tile
-  Target target;
+  bool staged;
+  bool prefilled;  // with zeros, by a fill that all threads share
 };
 
 // `Scatterer` is the op's policy. See backward.h.
@@ -66,13 +60,14 @@ class BackwardPlan {
  private:
   static constexpr bool kUsableInPlace = ChannelBlock<T>::kUsableInPlace;
 
-  // Estimated sums over a map's ROIs.
+  // A map's ROIs. The sums over them are estimates.
   struct Load {
     double rois = 0;
-    double threads = 0;  // their share
+    double threads = 0;  // their share of those
     double adds = 0;     // for each channel
     double rows = 0;
-    double dense = 0;  // ROIs that add densely
+    double dense = 0;     // ROIs that add densely
+    bool sparse = false;  // whether most of the map gets nothing
   };
 
   void plan(const View4d& maps, int image, Buckets::Items rois, int depth) {
@@ -80,8 +75,8 @@ class BackwardPlan {
     const Load load = estimate(maps, rois);
     const auto area = static_cast<double>(maps.area());
     const bool busy = load.adds > tuning::kStagingCost * area;
-    // That spares a copy, and reads long runs of memory. Threads that added to different channels
-    // of the same pixels would suffer false sharing. Sparse additions are quicker in a cached copy.
+    // NHWC in place spares a copy. It takes all the channels, as threads that added to different
+    // ones of the same pixels would suffer false sharing. Scalars are quicker in a cached copy.
     const bool whole = maps.channels > depth && has_vectors<T>(maps) &&
                        variants::all_channels.choose(load.threads <= tuning::kUnsplitMapMaxShare &&
                                                      (!busy || 2 * load.dense >= load.rois));
@@ -93,13 +88,14 @@ class BackwardPlan {
 
     const Bands bands = choose_bands(maps, depth, load, staged);
     const bool banded = variants::backward_bands.record(bands.rows() < maps.height);
+    // A band that its own task clears is then in cache.
     const bool clears = banded && (maps.stride_c != 1 || depth == maps.channels);
-    const Target target = staged ? Target::kStaged : clears ? Target::kInPlace : Target::kPrefilled;
-    if (target == Target::kPrefilled) zero_rows(maps, image, {0, maps.height});
+    const bool prefilled = staged ? load.sparse : !clears;
+    if (prefilled) zero_rows(maps, image, {0, maps.height});
     const auto add_tiles = [&](Span rows, Buckets::Items reaching, int row_mask) {
       for (int c = 0; c < maps.channels; c += depth) {
         const Span channels = {c, min(c + depth, maps.channels)};
-        tiles_.push_back({maps, image, channels, rows, reaching, row_mask, target});
+        tiles_.push_back({maps, image, channels, rows, reaching, row_mask, staged, prefilled});
       }
     };
     if (!banded) return add_tiles({0, maps.height}, rois, kAllRows);
@@ -111,7 +107,7 @@ class BackwardPlan {
     for (Span run = {0, 1}; run.begin < count; run = {run.end, run.end + 1}) {
       if (lists[run.begin].count > 0) {
         add_tiles(bands.rows_of(run, maps.height), lists[run.begin], bands.rows() - 1);
-      } else if (target != Target::kPrefilled) {
+      } else if (!prefilled) {
         while (run.end < count && lists[run.end].count == 0) ++run.end;
         zero_rows(maps, image, bands.rows_of(run, maps.height));
       }
@@ -136,6 +132,7 @@ class BackwardPlan {
       load.rows += weight * footprint.rows.size();
       load.dense += Scatterer::adds_densely(problem_.grid, footprint) ? weight : 0;
     });
+    load.sparse = load.adds < tuning::kSparseAddsPerPixel * static_cast<double>(maps.area());
     return load;
   }
 
@@ -143,10 +140,10 @@ class BackwardPlan {
   // once for each of its bands would outweigh that.
   Bands choose_bands(const View4d& maps, int depth, const Load& load, bool staged) const {
     if (variants::backward_bands.wanted(false)) return Bands(tuning::kForcedBandRows);
-    // The least ROIs cost as much to bin as to add. That pays only to spare a large, idle buffer.
-    const bool sparse = load.adds < tuning::kSparseAddsPerPixel * static_cast<double>(maps.area());
+    // The smallest ROIs cost as much to bin as to add, which pays only to spare a large, idle
+    // buffer.
     const bool worth_binning =
-        load.adds >= tuning::kMinBinnedAdds * load.rois || (staged && sparse);
+        load.adds >= tuning::kMinBinnedAdds * load.rois || (staged && load.sparse);
     if (!variants::backward_bands.wanted(worth_binning)) return Bands(maps.height);
 
     const double row_values = static_cast<double>(maps.width) * depth;
@@ -157,8 +154,8 @@ class BackwardPlan {
       return max(wanted, revisits / (max_revisits * (work + 1)));
     };
     double rows = HUGE_VAL;
-    if (staged || !sparse) {
-      const double bytes = sparse ? tuning::kSparseTileBytes : tuning::kTileBytes;
+    if (staged || !load.sparse) {
+      const double bytes = load.sparse ? tuning::kSparseTileBytes : tuning::kTileBytes;
       const double cached =
           thinned(bytes / (row_values * sizeof(Wide<T>)), tuning::kMaxRevisitsForCache);
       if (cached * tuning::kMinBandsForCache <= maps.height) rows = cached;

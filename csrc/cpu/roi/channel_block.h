@@ -69,6 +69,21 @@ struct ChannelBlock {
     });
   }
 
+  // Likewise onto zeros, skipping the runs of pixels that are zero in the copy too.
+  void unpack_sparse_rows(Span rows, const HwcView<W>& copy) const {
+    const int64_t pixels = int64_t{rows.size()} * maps.width;
+    for_each_matrix(rows.begin, 0, copy, [&](Matrix<T> to, int depth, const W* from) {
+      for (int64_t first = 0; first < pixels; first += tuning::kSparseRunPixels) {
+        const int64_t count = min(pixels - first, tuning::kSparseRunPixels);
+        const W* run = from + first * depth;
+        if (is_zeroed(run, count * depth * sizeof(W))) continue;
+        copies().unpack(
+            run, count, depth,
+            {to.data + first * to.position_stride, to.position_stride, to.channel_stride});
+      }
+    });
+  }
+
   // Whether a plain loop should make the copy: it is small, and in the tensor's own order.
   bool copies_inline() const {
     const bool planes = maps.stride_c == maps.area() && maps.stride_x == 1 && rows_contiguous(maps);

@@ -7,7 +7,7 @@
 //   staged blocks  Cache blocking. A task stages a block of channels as NHWC, only under the ROIs,
 //                  and pools all the map's ROIs while that copy is in cache.
 //   staged map     All blocks are staged first, and tasks are runs of ROIs. That is for a map with
-//                  too few blocks for the threads, and for an output-bound call, where each fresh
+//                  one block and several threads, and for an output-bound call, where each fresh
 //                  page of output is then filled while it is still in cache.
 //
 // Unless it is output-bound, a large map's ROIs are sorted by row. Neighbours then find their
@@ -95,9 +95,8 @@ class Forward {
       if (sorts) rois = sorted_top_down(map.maps, rois);
       return add_runs({map, rois, Strategy::kInPlace, sorts}, tasks_);
     }
-    const bool idles = rois_.share_of(rois) * threads_ >
-                       tuning::kUnsplitMapMaxShare * ceil_div(map.channels.end, depth);
-    if (map.size() > 0 && variants::staged_map.choose(output_bound || idles)) {
+    if (map.size() > 0 &&
+        variants::staged_map.choose(output_bound || would_idle(map, rois, depth))) {
       return staged_maps_.push_back({map, rois, Strategy::kStagedMap});
     }
     const bool sorts = variants::row_sort.choose(worth_row_sorting(map.part(0, depth)));
@@ -147,6 +146,15 @@ class Forward {
     const int64_t outputs = rois.count * problem_.pooled.stride_n;
     return map.size() > 0 && outputs / tuning::kOutputBoundMinRatio >= map.size() &&
            outputs * int64_t{sizeof(T)} >= tuning::kOutputBoundMinBytes;
+  }
+
+  // Whether threads would wait for the one task of a map that has a single block. A large map that
+  // its ROIs leave mostly bare gains more from that task's ring buffer.
+  bool would_idle(const ChannelBlock<T>& map, Buckets::Items rois, int depth) const {
+    return map.channels.size() <= depth &&
+           rois_.share_of(rois) * threads_ > tuning::kUnsplitMapMaxShare &&
+           (!worth_row_sorting(map) ||
+            pixels_reached(map.maps, rois) >= static_cast<double>(map.maps.area()));
   }
 
   static bool worth_row_sorting(const ChannelBlock<T>& features) {

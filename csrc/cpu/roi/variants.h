@@ -13,7 +13,7 @@ inline Variant staged_map("cpu.roi.staged_map");
 inline Variant row_sort("cpu.roi.row_sort");
 // With those, stages only the latest rows.
 inline Variant ring_buffer("cpu.roi.ring_buffer");
-// Adds to an NHWC buffer, instead of to the gradient in place. Half types always do.
+// Adds to a buffer, instead of to the gradient in place. Half types always do.
 inline Variant backward_staging("cpu.roi.backward_staging");
 // Cuts a gradient into bands of rows, with a list of ROIs each.
 inline Variant backward_bands("cpu.roi.backward_bands");
