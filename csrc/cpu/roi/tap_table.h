@@ -5,6 +5,13 @@
 #include "cpu/roi/decoded_rois.h"
 #include "cpu/roi/variants.h"
 
+// GCC would leave the lambdas of `for_each_tap` out of line, and their state in memory.
+#ifdef __GNUC__
+#define OPS_FLATTEN __attribute__((flatten))
+#else
+#define OPS_FLATTEN
+#endif
+
 namespace detection_ops::cpu {
 
 template <typename T>
@@ -102,7 +109,8 @@ class TapTable {
   }
 
   // If the taps are not shared, they last until `own` is next used.
-  const RoiTaps<T>& find(int k, const Roi& roi, const View4d& maps, TapStore<T>& own) const {
+  OPS_FLATTEN const RoiTaps<T>& find(int k, const Roi& roi, const View4d& maps,
+                                     TapStore<T>& own) const {
     if (shared_) return store_[k];
     const AlignAxis rows = grid_.rows(roi, maps.height);
     const AlignAxis columns = grid_.columns(roi, maps.width);
