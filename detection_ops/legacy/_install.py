@@ -7,13 +7,14 @@ import importlib.abc
 import importlib.util
 import logging
 import sys
+from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.naming import stored_as
-from detection_ops.legacy import _shims, _workers
+from detection_ops.legacy import _forks, _shims, _workers
 from detection_ops.legacy._maskrcnn_benchmark import interface as _interface
 
 _logger = logging.getLogger("detection_ops.legacy")
@@ -32,6 +33,7 @@ def install(package: str = "maskrcnn_benchmark") -> None:
 
     Raises:
         ModuleNotFoundError: if there is no such package on `sys.path`.
+        ValueError: if it is not maskrcnn-benchmark or a fork, as detectron2 and mmcv are not.
     """
     require_package(package)
     if supplied := _supply(package):
@@ -46,20 +48,24 @@ def require_package(package: str) -> None:
         raise ValueError(
             f"install: package must be a name to import, such as 'fcos_core', got '{package}'"
         )
-    if not _is_package(package):
+    _forks.refuse_by_name(package)
+    folders = _folders(package)
+    if folders is None:
         raise ModuleNotFoundError(
             f"cannot find a package named '{package}': {_remedy(package)}", name=package
         )
+    _forks.refuse_by_sources(package, folders)
 
 
-def _is_package(name: str) -> bool:
+def _folders(name: str) -> Iterable[str] | None:
+    """Where a package's modules are, or None if there is no such package."""
     if name in sys.modules:
-        return hasattr(sys.modules[name], "__path__")
+        return getattr(sys.modules[name], "__path__", None)
     parent = name.rpartition(".")[0]
-    if parent and not _is_package(parent):
-        return False
+    if parent and _folders(parent) is None:
+        return None
     spec = importlib.util.find_spec(name)
-    return spec is not None and spec.submodule_search_locations is not None
+    return None if spec is None else spec.submodule_search_locations
 
 
 def _remedy(package: str) -> str:

@@ -14,6 +14,7 @@ import pytest
 import detection_ops
 from detection_ops import legacy
 from detection_ops.__main__ import main
+from detection_ops.legacy._install import require_package
 from tests.support.processes import TIMEOUT
 
 FORK = Path(__file__).with_name("fork")
@@ -183,6 +184,31 @@ def test_a_missing_package_is_named(name):
         legacy.install(name)
 
 
+@pytest.mark.parametrize("name", ["detectron2", "mmcv", "mmcv.ops", "groundingdino", "torch"])
+def test_a_package_with_another_extension_is_refused_by_name(name):
+    with pytest.raises(ValueError, match=f"^install: package must be .* fork of it, got '{name}'"):
+        legacy.install(name)
+
+
+def test_other_names_are_judged_by_what_they_use(tmp_path, monkeypatch):
+    uses = "from .. import _C\n_C.deform_conv_forward, _C.COCOevalAccumulate\n"
+    files = {
+        "renamed/__init__.py": "",
+        "renamed/layers/ops.py": uses,
+        "grown_fork/__init__.py": "",
+        "grown_fork/layers/ops.py": uses + "_C.roi_align_forward",
+        "small_fork/__init__.py": "",
+        "small_fork/layers/ops.py": "from small_fork import _C\n_C.deform_conv_forward",
+        "small_fork/defaults.py": "import torch\n_C = torch.Size()\n_C.numel(), torch._C.Graph",
+    }
+    write(tmp_path, files)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ValueError, match=r"got 'renamed', which uses _C\.COCOevalAccumulate"):
+        legacy.install("renamed")
+    require_package("grown_fork")
+    require_package("small_fork")
+
+
 def test_a_package_is_given_by_name():
     with pytest.raises(ValueError, match="must be a name to import"):
         legacy.install("lib/model")
@@ -198,6 +224,7 @@ def test_a_package_is_given_by_name():
         (["--", "absent.py"], "no script at 'absent.py'"),
         (["--package", "json", "-m", "absent"], "no module named 'absent'"),
         (["--package", "json", "-m", "./demo.py"], "no module named './demo.py'"),
+        (["--package", "detectron2", "demo.py"], "must be maskrcnn-benchmark or a fork"),
         (["--package", "model", "demo.py"], "set PYTHONPATH={lib}"),
     ],
 )
