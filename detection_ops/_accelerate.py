@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import TypeVar
@@ -51,11 +52,23 @@ def restore(model: Model) -> Model:
 
     switched = []
     for name, part in _parts(model):
-        if type(part) in STOCK:
-            part.__class__ = STOCK[type(part)]
+        kind = type(part)
+        if stock := STOCK.get(kind) or _sharded_stock_class(kind, STOCK):
+            part.__class__ = stock
             switched.append(name)
+        elif isinstance(part, tuple(STOCK)):
+            _log.warning("restore: left %s accelerated, as it is now a %s", name, kind.__name__)
     _log.info("restore: switched back %s", ", ".join(switched) or "nothing")
     return model
+
+
+def _sharded_stock_class(kind: type, stock_of: dict[type, type]) -> type | None:
+    """`fully_shard` gives a module a class of two bases: FSDPModule, and the one that it had."""
+    mixin = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", None)
+    if kind.__bases__[:-1] != (mixin,) or kind.__bases__[-1] not in stock_of:
+        return None
+    stock = stock_of[kind.__bases__[-1]]
+    return type(f"FSDP{stock.__name__}", (kind.__bases__[0], stock), dict(vars(kind)))
 
 
 def _check(op: str, model: object) -> None:

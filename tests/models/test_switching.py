@@ -73,6 +73,38 @@ def test_none_of_torchvisions_own_ops_is_left(kind):
     assert calls(ops.accelerate(model)) & {"torchvision", "detection_ops"} == {"detection_ops"}
 
 
+def test_restore_after_fully_shard():
+    script = """
+import copy, torch
+from torch import distributed
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FSDPModule, fully_shard
+import detection_ops as ops
+from tests.models.detectors import detect, detector, images_for
+
+distributed.init_process_group("fake", store=distributed.HashStore(), rank=0, world_size=1)
+stock = detector("mask")
+model, images = ops.accelerate(copy.deepcopy(stock)), images_for(stock)
+for part in (model.rpn, model.roi_heads, model):
+    fully_shard(part, mesh=init_device_mesh("cpu", (1,)))
+ops.restore(model)
+assert isinstance(model.rpn, FSDPModule) and isinstance(model.roi_heads, FSDPModule)
+for part in model.modules():
+    assert not any(kind.__name__.startswith("Accelerated") for kind in type(part).__mro__), part
+torch.testing.assert_close(detect(model, images), detect(stock, images), rtol=0, atol=0)
+"""
+    pytest.importorskip("torch.testing._internal.distributed.fake_pg")
+    done = run_python("-c", "import torch.testing._internal.distributed.fake_pg" + script)
+    assert done.returncode == 0, done.stderr
+
+
+def test_restore_names_a_part_that_it_cannot_switch_back(caplog):
+    model = ops.accelerate(detector("faster"))
+    model.rpn.__class__ = type("Mine", (type(model.rpn),), {})
+    ops.restore(model)
+    assert notices(caplog) == ["restore: left model.rpn accelerated, as it is now a Mine"]
+
+
 def test_it_logs_what_it_switched(caplog):
     model = detector("mask")
     with caplog.at_level(logging.INFO, "detection_ops"):
