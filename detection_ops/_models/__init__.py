@@ -67,7 +67,7 @@ def why_not_stock(part: object) -> str | None:
         for name in names:
             if not is_stock(getattr(module, name)):
                 return f"{module.__name__}.{name} has been replaced"
-    is_users = kind not in STOCK and not kind.__module__.startswith("torchvision.")
+    is_users = kind.__module__.partition(".")[0] not in ("torchvision", "detection_ops")
     if is_users and isinstance(part, (*FASTER, *DETECTORS)):
         return f"{kind.__name__} is not one of torchvision's classes"
     return None

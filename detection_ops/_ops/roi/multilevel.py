@@ -2,17 +2,19 @@
 
 # No `from __future__ import annotations`: torch.fx cannot pickle a `forward` typed by strings.
 
-import math
+import contextlib
+import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.fx import Proxy
 
 from detection_ops._capture.fx import record_or_raise
 from detection_ops._capture.script import BroadcastingList2, script_form, to_float
 from detection_ops._ops.roi.example_inputs import one_roi
 from detection_ops._ops.roi.roi_align import pool_pyramid, script_pool_pyramid
+from detection_ops._ops.roi.scales import infer_scales, scales_for
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Boxes, ImageShapes, NamedMaps, Size
 from detection_ops._runtime.examples import doctor_example
@@ -91,7 +93,9 @@ def multilevel_roi_align(
 
 @public
 class MultiScaleRoIAlign(nn.Module):
-    """`multilevel_roi_align` of named feature maps, whose scales it works out on the first call.
+    """`multilevel_roi_align` of named feature maps, whose scales it works out and keeps.
+
+    Where torchvision is installed, this is a subclass of its class, as its detectors require.
 
     Args:
         featmap_names: the keys of the maps to pool from. They are taken in the order of the dict.
@@ -106,7 +110,9 @@ class MultiScaleRoIAlign(nn.Module):
         canonical_scale: int = 224,
         canonical_level: int = 4,
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)  # and not torchvision's
+        if not torch.compiler.is_compiling():
+            _derive_from_torchvisions()
         self.featmap_names = featmap_names
         self.output_size = check.output_size("MultiScaleRoIAlign", output_size)
         self.sampling_ratio = sampling_ratio
@@ -114,14 +120,19 @@ class MultiScaleRoIAlign(nn.Module):
         self.canonical_level = canonical_level
         self.scales: list[float] | None = None
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        _derive_from_torchvisions()
+
     def forward(self, x: NamedMaps, boxes: Boxes, image_shapes: ImageShapes) -> Tensor:
         """Pools `boxes`, which are in the pixels of images whose (height, width) are given."""
         features = named_maps(x, self.featmap_names)
-        scales = self.scales
-        if scales is None:
-            scales = infer_scales(features, image_shapes)
-            if not torch.jit.is_scripting():
-                self._keep(scales, image_shapes)
+        if torch.jit.is_scripting():
+            scales = self.scales
+            if scales is None:
+                scales = infer_scales(features, image_shapes)
+        else:
+            scales = scales_for(self, features, image_shapes)
         return multilevel_roi_align(
             features,
             boxes,
@@ -132,11 +143,6 @@ class MultiScaleRoIAlign(nn.Module):
             canonical_level=self.canonical_level,
         )
 
-    def _keep(self, scales: list[float] | Proxy, image_shapes: ImageShapes) -> None:
-        """As torchvision keeps them, but a compiler or torch.fx leaves the module alone."""
-        if isinstance(scales, list) and image_shapes and not torch.compiler.is_compiling():
-            self.scales = scales
-
     def extra_repr(self) -> str:
         return (
             f"featmap_names={self.featmap_names}, output_size={self.output_size}, "
@@ -144,9 +150,18 @@ class MultiScaleRoIAlign(nn.Module):
         )
 
 
-# A pickled torch.fx graph names these two, so they keep their module and their arguments.
+@functools.cache
+def _derive_from_torchvisions() -> None:
+    """On first use, as naming the base in the class would import torchvision with the package."""
+    # A torchvision that is absent, or built for another PyTorch, has no detector to satisfy.
+    with contextlib.suppress(Exception):
+        from torchvision.ops import MultiScaleRoIAlign as Stock
+
+        if not issubclass(Stock, MultiScaleRoIAlign):  # a program may have put ours there
+            MultiScaleRoIAlign.__bases__ = (Stock,)
 
 
+# A pickled torch.fx graph names it, so it keeps its module and its arguments.
 @stored_as("detection_ops._multilevel")
 def named_maps(x: NamedMaps, names: list[str]) -> list[Tensor]:
     if not isinstance(x, (dict, Mapping)):  # dict first, as the abstract check is slow
@@ -158,44 +173,6 @@ def named_maps(x: NamedMaps, names: list[str]) -> list[Tensor]:
             f"MultiScaleRoIAlign: x must hold one of featmap_names {names}, got {list(x)}"
         )
     return features
-
-
-@stored_as("detection_ops._multilevel")
-def infer_scales(features: list[Tensor], image_shapes: ImageShapes) -> list[float]:
-    name = "MultiScaleRoIAlign"
-    try:
-        check.tensors(name, "x", features)
-        if not isinstance(image_shapes, (list, tuple)) or not all(
-            hasattr(shape, "__len__") and not isinstance(shape, Proxy) and len(shape) == 2
-            for shape in image_shapes
-        ):
-            raise check.wrong_type(name, "image_shapes", "a list of (height, width)", image_shapes)
-    except TypeError as error:
-        return record_or_raise(error, infer_scales, features, image_shapes)
-    return scales_of(features, [shape[0] for shape in image_shapes])
-
-
-def scales_of(features: list[Tensor], image_heights: list[int]) -> list[float]:
-    """For each map, the power of two nearest to its height over the tallest image's."""
-    name = "MultiScaleRoIAlign"
-    for maps in features:
-        if maps.dim() != 4:
-            raise ValueError(f"{name}: x must hold [N, C, H, W] maps, got {list(maps.shape)}")
-    if len(image_heights) == 0 and features[0].shape[0] == 0:
-        return [1.0] * len(features)
-    if len(image_heights) == 0 or max(image_heights) <= 0:
-        raise ValueError(f"{name}: image_shapes must hold a positive height, got {image_heights}")
-    return [_nearest_power_of_two(max(maps.shape[2], 1) / max(image_heights)) for maps in features]
-
-
-def _nearest_power_of_two(ratio: float) -> float:
-    # Comparisons, unlike a logarithm, let a compiled graph stay dynamic in the image size.
-    power = 1.0
-    while ratio < power / math.sqrt(2):
-        power /= 2
-    while ratio > power * math.sqrt(2):
-        power *= 2
-    return power
 
 
 @script_form(multilevel_roi_align)
@@ -238,13 +215,6 @@ def _script_named_maps(x: dict[str, Tensor], names: list[str]) -> list[Tensor]:
     if len(features) == 0:
         raise ValueError(f"MultiScaleRoIAlign: x must hold one of featmap_names {names}")
     return features
-
-
-@script_form(infer_scales)
-def _script_infer_scales(
-    features: list[Tensor], image_shapes: list[tuple[int, int]]
-) -> list[float]:
-    return scales_of(features, [shape[0] for shape in image_shapes])
 
 
 @doctor_example("multilevel_roi_align", [2.5])
