@@ -1,11 +1,12 @@
 """Fast, exact ROIAlign, ROIPool and NMS for PyTorch, on CPU and CUDA.
 
-The ops that torchvision also has take its names, arguments and defaults.
+It stands in for `torchvision.ops`. Where it has no op of its own, the name is torchvision's.
 """
 
+import importlib as _importlib
 import typing as _typing
 
-from detection_ops import _aliases
+from detection_ops import _aliases, _torchvision
 
 try:
     # First, because it checks PyTorch's version and loads the kernels that the others bind to.
@@ -31,6 +32,7 @@ except Exception as _error:
     raise
 
 _aliases.install()
+_torchvision.install_submodules()
 
 __version__ = "0.1.0"
 
@@ -59,13 +61,50 @@ __all__ = [
 
 
 if _typing.TYPE_CHECKING:
+    from torchvision.ops import MLP as MLP
+    from torchvision.ops import Conv2dNormActivation as Conv2dNormActivation
+    from torchvision.ops import Conv3dNormActivation as Conv3dNormActivation
+    from torchvision.ops import DeformConv2d as DeformConv2d
+    from torchvision.ops import DropBlock2d as DropBlock2d
+    from torchvision.ops import DropBlock3d as DropBlock3d
+    from torchvision.ops import FeaturePyramidNetwork as FeaturePyramidNetwork
+    from torchvision.ops import FrozenBatchNorm2d as FrozenBatchNorm2d
+    from torchvision.ops import Permute as Permute
+    from torchvision.ops import PSRoIAlign as PSRoIAlign
+    from torchvision.ops import PSRoIPool as PSRoIPool
+    from torchvision.ops import SqueezeExcitation as SqueezeExcitation
+    from torchvision.ops import StochasticDepth as StochasticDepth
+    from torchvision.ops import box_area as box_area
+    from torchvision.ops import box_convert as box_convert
+    from torchvision.ops import clip_boxes_to_image as clip_boxes_to_image
+    from torchvision.ops import complete_box_iou as complete_box_iou
+    from torchvision.ops import complete_box_iou_loss as complete_box_iou_loss
+    from torchvision.ops import deform_conv2d as deform_conv2d
+    from torchvision.ops import distance_box_iou as distance_box_iou
+    from torchvision.ops import distance_box_iou_loss as distance_box_iou_loss
+    from torchvision.ops import drop_block2d as drop_block2d
+    from torchvision.ops import drop_block3d as drop_block3d
+    from torchvision.ops import generalized_box_iou as generalized_box_iou
+    from torchvision.ops import generalized_box_iou_loss as generalized_box_iou_loss
+    from torchvision.ops import masks_to_boxes as masks_to_boxes
+    from torchvision.ops import ps_roi_align as ps_roi_align
+    from torchvision.ops import ps_roi_pool as ps_roi_pool
+    from torchvision.ops import remove_small_boxes as remove_small_boxes
+    from torchvision.ops import sigmoid_focal_loss as sigmoid_focal_loss
+    from torchvision.ops import stochastic_depth as stochastic_depth
+
+    from detection_ops import boxes as boxes
     from detection_ops import legacy as legacy
 else:
+    __all__ = sorted({*__all__, *_torchvision.available()})
 
     def __getattr__(name: str) -> object:
-        # Loaded on first use, so that it adds nothing to this import.
-        if name == "legacy":
-            import detection_ops.legacy
-
-            return detection_ops.legacy
+        # Loaded on first use, so that they add nothing to this import.
+        if name in _torchvision.NAMES:
+            return _torchvision.resolve(_torchvision.NAMES[name], name)
+        if name == "legacy" or name in _torchvision.SUBMODULES:
+            return _importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__, "boxes"})

@@ -54,11 +54,6 @@ def node(name: str, inputs: list[Tensor], *attributes: dict[str, Any], **result:
     return torch.onnx.ops.symbolic(name, inputs, *attributes, **result).to(inputs[0].device)
 
 
-def top_k(values: Tensor, count: int | torch.SymInt) -> tuple[Tensor, Tensor]:
-    """The largest along the last axis, and their places. TopK gives a tie to the lower place."""
-    return values.topk(count)
-
-
 def float64_constant(value: float, like: Tensor) -> Tensor:
     """The exporter rounds a Python float to float32, but leaves an integer and a power of two."""
     fraction, exponent = math.frexp(value)

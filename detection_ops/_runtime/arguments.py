@@ -84,7 +84,7 @@ def real(op: str, name: str, value: Any) -> float:
 def flag(op: str, name: str, value: Any) -> bool:
     if isinstance(value, bool):
         return value
-    if getattr(value, "ndim", 0) != 0 or value not in (0, 1):
+    if (not isinstance(value, int) and getattr(value, "ndim", 0) != 0) or value not in (0, 1):
         raise wrong_type(op, name, "True or False", value)
     return bool(value)
 
@@ -99,7 +99,10 @@ def boxes(op: str, value: Any) -> tuple[list[Tensor], bool]:
 
 
 def output_size(op: str, value: Any, name: str = "output_size") -> tuple[int, int]:
-    if not isinstance(value, (list, tuple)) and getattr(value, "ndim", 0) != 1:
+    # An int first, as PyTorch 2.11 cannot compile `getattr` of a symbolic one.
+    if isinstance(value, int) or not (
+        isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) == 1
+    ):
         side = integer(op, name, value)
         return side, side
     if len(value) != 2:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +19,7 @@ from torch.overrides import has_torch_function
 from detection_ops._capture.func import at_this_level, outside_transforms
 from detection_ops._runtime.nested import map_tensors
 from detection_ops._runtime.registry import declare, library, registered
+from detection_ops._runtime.subclasses import with_one_subclass
 from detection_ops._runtime.torch_private import (
     FAST_PATH,
     INTERCEPTING_KEYS,
@@ -35,9 +36,9 @@ class _PublicOp:
     """One op of `torch.ops.detection_ops`, and how to differentiate it.
 
     `inputs` picks, from the op's arguments, the tensors that have a derivative and those that have
-    none. Asking for one of the latter raises `refusal`. If autograd tracks any, `differentiate`
-    runs in the op's place. It gets the arguments as one tuple, a placeholder for the tensors with
-    no derivative, and then the others.
+    none. Asking for one of the latter raises `refusal`, and without one they are constants. If
+    autograd tracks any, `differentiate` runs in the op's place. It gets the arguments as one tuple,
+    a placeholder for the tensors with no derivative, and then the others.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class _PublicOp:
         self._register(name)
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._overload(*arguments)
+        return self._overload(*with_one_subclass(arguments))
 
     def without_autograd(self, *arguments: Any) -> Any:
         """For `differentiate`: inside a Function's `forward`, or on detached tensors."""
@@ -93,10 +94,13 @@ class _FastOp(_PublicOp):
     def __call__(self, *arguments: Any) -> Any:
         # Tracers must see the op itself, and under torch.func a wrapper can hide `requires_grad`.
         if is_compiling() or tracing_state() or are_transforms_active():
-            return self._overload(*arguments)
+            return self._overload(*with_one_subclass(arguments))
         values, others = self._inputs(*arguments)
         tensors = (*values, *others)
-        if is_tracked(tensors) or has_torch_function(tensors):
+        if has_torch_function(tensors):
+            arguments = with_one_subclass(arguments)
+            return self._with_autograd(_directly, arguments, *self._inputs(*arguments))
+        if is_tracked(tensors):
             return self._with_autograd(_directly, arguments, values, others)
         # torch.ops would ask every argument, numbers included, for `__torch_function__`.
         with below_autograd():
@@ -141,15 +145,25 @@ def _directly(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class _NoDerivative(torch.autograd.Function):
-    """A graph node over some tensors, which raises only if their derivative is asked for."""
+    """A graph node over some tensors, which raises only if their derivative is asked for.
+
+    Constants stay in the graph too, as in torchvision: `backward` runs if they alone require grad,
+    and DistributedDataParallel counts them as used.
+    """
 
     @staticmethod
     def forward(ctx: Any, refusal: str, *tensors: Tensor) -> Tensor:
-        ctx.refusal = refusal
+        ctx.refusal, ctx.device = refusal, tensors[0].device
         return tensors[0].new_empty(0, dtype=torch.float32)
 
     @staticmethod
-    def backward(ctx: Any, *derivatives: Tensor) -> NoReturn:
-        raise NotImplementedError(ctx.refusal)
+    def backward(ctx: Any, _grad: Tensor) -> tuple[None, ...]:
+        if ctx.refusal:
+            raise NotImplementedError(ctx.refusal)
+        return (None,) * len(ctx.needs_input_grad)
 
-    jvp = backward
+    @staticmethod
+    def jvp(ctx: Any, *_tangents: Tensor) -> Tensor:
+        if ctx.refusal:
+            raise NotImplementedError(ctx.refusal)
+        return torch.empty(0, dtype=torch.float32, device=ctx.device)

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 
 from detection_ops._runtime.extension import _C
 from detection_ops._runtime.loader import BUILD
+from detection_ops._runtime.refusals import refuse_backend, refuse_cuda
 from detection_ops._runtime.torch_private import ONNX, takes_fewer_than
 
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
 # Holds the Python side's registrations, which last as long as it does.
 library = torch.library.Library("detection_ops", "FRAGMENT")
+
+# The user has asked PyTorch to run such ops on the CPU, which a kernel of ours would prevent.
+_MPS_FALLBACK = os.environ.get("PYTORCH_ENABLE_MPS_FALLBACK") == "1"
 
 # The ops declared so far, and how many arguments each takes.
 declared: dict[str, int] = {}
@@ -35,7 +41,7 @@ def declare(name: str, signature: Callable[..., Any]) -> None:
     if takes_fewer_than(registered(name), declared[name]):
         raise _outdated(name)
     if not _C.has_cuda:
-        library.impl(name, _refuse_cuda, "CUDA")
+        library.impl(name, refuse_cuda, "CUDA")
 
 
 def fake_kernel(name: str) -> Callable[[_Kernel], _Kernel]:
@@ -45,6 +51,9 @@ def fake_kernel(name: str) -> Callable[[_Kernel], _Kernel]:
         declare(name, kernel)
         fake = kernel if ONNX.works else _refusing_onnx(kernel)
         torch.library.register_fake(registered(name), fake, lib=library)
+        if not _MPS_FALLBACK:
+            refusal = partial(refuse_backend, name, list(inspect.signature(kernel).parameters))
+            library.impl(name, refusal, "CompositeExplicitAutograd")  # every other backend
         return kernel
 
     return register
@@ -65,11 +74,4 @@ def _outdated(name: str) -> ImportError:
     return ImportError(
         "detection_ops._C was built from older sources: rebuild. "
         f"It lacks the current {name}, so {BUILD}"
-    )
-
-
-def _refuse_cuda(*_arguments: object) -> NoReturn:
-    raise RuntimeError(
-        "detection_ops was built without CUDA, but got a CUDA tensor. Install a CUDA toolkit, set "
-        "CUDA_HOME to it, and rebuild: FORCE_CUDA=1 python setup.py build develop"
     )

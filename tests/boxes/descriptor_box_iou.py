@@ -38,7 +38,8 @@ class BoxIou(Descriptor):
         assert_within(iou, exact, 24 * roundoff(iou.dtype) * exact, "IoU")
 
     def wrong_values(self):
-        return {"boxes1": WRONG_SET, "boxes2": WRONG_SET, "fmt": {"rotated": "cxcywhr"}}
+        first = WRONG_SET | {"one-axis": torch.flatten}  # one box of four numbers is accepted
+        return {"boxes1": first, "boxes2": WRONG_SET, "fmt": {"rotated": "cxcywhr"}}
 
     def wrong_types(self):
         return {

@@ -20,6 +20,10 @@ NMS_VALUES = {
     "max_output": {"negative": -1},
     "offset": {"negative": -1, "two": 2, "past-32-bits": 2**32},
 }
+# Unlike the ops that return scores, these two take integer ones.
+RANKING_VALUES = NMS_VALUES | {
+    "scores": {label: f for label, f in NMS_VALUES["scores"].items() if label != "integer"}
+}
 NMS_TYPES = {
     "boxes": faults.NOT_A_TENSOR,
     "scores": faults.NOT_A_TENSOR,
@@ -53,7 +57,7 @@ class Nms(Descriptor):
         return self.tensors(device, boxes.to(dtype), scores.to(dtype))
 
     def wrong_values(self):
-        return NMS_VALUES | {"metric": faults.UNKNOWN_CHOICE}
+        return RANKING_VALUES | {"metric": faults.UNKNOWN_CHOICE}
 
     def wrong_types(self):
         return NMS_TYPES | {"metric": faults.NOT_TEXT}
@@ -63,7 +67,7 @@ class BatchedNms(Nms):
     grouped = True
 
     def wrong_values(self):
-        return NMS_VALUES | {"idxs": faults.WRONG_LENGTH | faults.NOT_REAL}
+        return RANKING_VALUES | {"idxs": faults.WRONG_LENGTH | faults.NOT_REAL}
 
     def wrong_types(self):
         return NMS_TYPES | {"idxs": faults.NOT_A_TENSOR}

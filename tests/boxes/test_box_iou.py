@@ -60,6 +60,26 @@ def test_degenerate_pairs_give_zero_and_no_gradient(device):
         assert_equal(gradient, torch.zeros_like(gradient))
 
 
+def test_an_infinite_derivative_of_a_zero_iou_adds_nothing(device):
+    """As a square root has, beside padding, distant boxes, and boxes whose gap overflows."""
+    pair = floats([[[0, 0, 8, 8]], [[2, 3, 9, 12]]], device)
+    others = floats([*DEGENERATE, [20, 20, 30, 30], [-3e38, 0, -2.9e38, 1]], device)
+    sets = [torch.cat([pair[0], others]), torch.cat([pair[1], floats([[0] * 4], device)])]
+    sets[1] = torch.cat([sets[1], floats([[2.9e38, 0, 3e38, 1]], device)])
+
+    def loss(*boxes):
+        return ops.box_iou(*boxes).sqrt().sum()
+
+    alone = torch.func.grad(loss, (0, 1))(*pair)
+    for gradient, expected in zip(torch.func.grad(loss, (0, 1))(*sets), alone, strict=True):
+        assert_equal(gradient[:1], expected)
+        assert_equal(gradient[1:], torch.zeros_like(gradient[1:]))
+
+    tangents = [torch.ones_like(boxes) for boxes in sets]
+    tangents[0][1:] = math.inf
+    assert torch.func.jvp(ops.box_iou, tuple(sets), tuple(tangents))[1].isfinite().all()
+
+
 def test_boxes_that_only_touch_have_no_gradient(device):
     sets = floats([[[0, 0, 4, 4]], [[4, 1, 8, 3]]], device)
     assert not any(gradient.any() for gradient in gradients(ops.box_iou, sets))

@@ -13,6 +13,7 @@ from tests.support.faults import each_fault, refusal
 from tests.support.operators import (
     OPS,
 )
+from tests.support.processes import run_python
 
 
 def message_for(error, name, argument, fault, device):
@@ -39,8 +40,12 @@ def test_wrong_types(name, argument, fault):
     assert_names(message_for(TypeError, name, argument, fault, "cpu"), name, argument)
 
 
+MOVED = for_each_tensor("moved", lambda x: x.cpu() if x.is_cuda else x.cuda())
+del MOVED["batched_nms"]["idxs"]  # it moves them back, as torchvision does
+
+
 @pytest.mark.cuda
-@each_fault(for_each_tensor("moved", lambda x: x.cpu() if x.is_cuda else x.cuda()))
+@each_fault(MOVED)
 @pytest.mark.parametrize("others_on", ["cpu", "cuda"])
 def test_mixed_devices(others_on, name, argument, fault):
     message = message_for(ValueError, name, argument, fault, others_on)
@@ -58,8 +63,38 @@ def test_one_meta_tensor_among_real_ones(name, argument, fault):
 
 @each_fault(for_each_tensor("sparse", torch.Tensor.to_sparse))
 def test_sparse_tensors(name, argument, fault):
-    errors = (NotImplementedError, TypeError, ValueError)
-    assert "sparse" in message_for(errors, name, argument, fault, "cpu").lower()
+    message = message_for(ValueError, name, argument, fault, "cpu")
+    assert message == f"{name}: {argument} must be a dense tensor, got torch.sparse_coo"
+
+
+def quantized(tensor):
+    return torch.quantize_per_tensor(tensor.float(), 1.0, 0, torch.quint8)
+
+
+@pytest.mark.skipif(not hasattr(torch, "quantize_per_tensor"), reason="this PyTorch has none")
+@pytest.mark.filterwarnings("ignore:.*quantize")
+@each_fault(for_each_tensor("quantized", quantized))
+def test_quantized_tensors(device, name, argument, fault):
+    expected = "must be dequantized first, got a quantized tensor of torch.quint8"
+    message = message_for(ValueError, name, argument, fault, device)
+    assert message == f"{name}: {argument} {expected}"
+
+
+def test_a_device_with_no_twin():
+    # PyTorch's lazy backend needs no hardware. It can be started only once in a process.
+    script = """
+import pytest, torch._lazy.ts_backend, detection_ops as ops
+torch._lazy.ts_backend.init()
+maps, rois = torch.ones(1, 1, 4, 4, device="lazy"), torch.zeros(1, 5, device="lazy")
+for call in (lambda: ops.roi_align(maps, rois, 2), lambda: ops.nms(rois[:, 1:], rois[:, 0], 0.5)):
+    print(pytest.raises(ValueError, call).value)
+"""
+    pytest.importorskip("torch._lazy.ts_backend")
+    done = run_python("-c", script)
+    assert done.stdout.splitlines() == [
+        f"{names} must be on the CPU or a CUDA device, got lazy:0"
+        for names in ("roi_align: input", "nms: boxes")
+    ], done.stderr
 
 
 @pytest.mark.parametrize(

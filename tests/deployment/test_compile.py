@@ -95,12 +95,22 @@ def test_compiled_legacy_layers(device):
 
 
 @each_roi_op
-@pytest.mark.filterwarnings("ignore:Error detected in")
-def test_compiling_does_not_hide_the_missing_gradient_of_the_boxes(device, op):
-    tensors = [tensor.requires_grad_() for tensor in op.inputs(device)]
-    # The compiler may trace the backward pass early, and wrap the error in its own.
-    with pytest.raises(RuntimeError, match="no derivative with respect to boxes"):
-        compiled(op.__call__)(*tensors).sum().backward()
+def test_compiled_with_learned_boxes(device, op):
+    *maps, rois = op.inputs(device)
+    assert_acts_as(compiled(op.__call__), op, [*maps, rois.requires_grad_()])
+
+
+@each_roi_op
+@pytest.mark.parametrize("size", [3, (3, 2)], ids=["side", "pair"])
+def test_a_dynamic_graph_takes_the_output_size_as_an_argument(device, op, size):
+    def pool(size, *tensors):
+        *maps, rois = tensors
+        if len(maps) > 1:
+            return ops.multilevel_roi_align(maps, rois, size, op.scales)
+        return getattr(ops, op.name)(*maps, rois, size)
+
+    tensors = op.inputs(device)
+    assert_same_bits(compiled(pool, dynamic=True)(size, *tensors), pool(size, *tensors))
 
 
 @each_op

@@ -135,10 +135,10 @@ def test_a_transforms_result_can_be_trained(device, op):
 
 @each_roi_op
 @pytest.mark.parametrize("transform", [func.jacrev, func.jacfwd], ids=["reverse", "forward"])
-def test_a_derivative_by_the_boxes_is_refused(device, op, transform):
+def test_a_derivative_by_the_boxes_is_zero(device, op, transform):
     *maps, boxes = op.tiny_inputs(device)
-    with pytest.raises(NotImplementedError, match="no derivative with respect to boxes"):
-        transform(lambda boxes: op(*maps, boxes))(boxes)
+    jacobian = transform(lambda boxes: op(*maps, boxes))(boxes)
+    assert_equal(jacobian, boxes.new_zeros(*op(*maps, boxes).shape, *boxes.shape).to(jacobian))
 
 
 def test_nms_may_choose_what_is_differentiated(device):

@@ -51,7 +51,7 @@ def test_a_pickle_may_be_the_first_to_import_the_package():
     assert done.stdout == f"{len(NAMES)}\n", done.stderr
 
 
-@pytest.mark.parametrize("name", [name for name in ops.__all__ if callable(getattr(ops, name))])
+@pytest.mark.parametrize("name", [name for name in ops.__all__ if callable(vars(ops).get(name))])
 def test_a_new_pickle_names_the_package(name):
     assert dumps(getattr(ops, name)) == pickled("detection_ops", name)
 

@@ -1,4 +1,4 @@
-"""Derivatives of every order and mode, and the one derivative that is refused."""
+"""Derivatives of every order and mode. Boxes are constants."""
 
 import pytest
 import torch
@@ -69,30 +69,42 @@ def test_forward_mode_with_a_tangent_on_one_level(device):
 @each_roi_op
 @each_box_form
 @pytest.mark.parametrize("features_too", [False, True], ids=["boxes-alone", "features-too"])
-def test_the_gradient_of_the_boxes_is_refused(device, op, features_too, as_list):
+def test_learned_boxes_are_constants(device, op, features_too, as_list):
     *maps, rois = op.inputs(device)
     maps[0].requires_grad_(features_too)
     boxes = split_by_image(rois, 2)[0] if as_list else rois
+    grad = op.upstream([*maps, boxes])
+    expected = op.results([*maps, boxes], grad)[1]
     leaf = (boxes[1] if as_list else boxes).requires_grad_()
-    with pytest.raises(NotImplementedError, match="boxes"):
-        op(*maps, boxes).sum().backward()
-    with pytest.raises(NotImplementedError, match="boxes"):
-        torch.autograd.grad(op(*maps, boxes).sum(), leaf)
+    op(*maps, boxes).backward(grad)
+    assert leaf.grad is None
+    if features_too:
+        assert_same_bits(maps[0].grad, expected)
 
 
 @each_roi_op
-def test_a_tangent_on_the_boxes_is_refused(device, op):
+@each_box_form
+def test_a_tangent_on_the_boxes_changes_nothing(device, op, as_list):
     *maps, rois = op.inputs(device)
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="boxes"):
-        op(*maps, forward_ad.make_dual(rois, torch.ones_like(rois)))
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(rois, torch.ones_like(rois))
+        output, tangent = forward_ad.unpack_dual(op(*maps, [dual[:, 1:]] if as_list else dual))
+    assert_equal(tangent, torch.zeros_like(output))
 
 
 @each_roi_op
-def test_the_mixed_second_derivative_with_the_boxes_is_refused(device, op):
-    *maps, rois = requiring_grad(op.inputs(device))
-    (gradient,) = torch.autograd.grad(op(*maps, rois).sum(), maps[0], create_graph=True)
-    with pytest.raises(NotImplementedError, match="boxes"):
-        torch.autograd.grad(gradient.square().sum(), rois)
+def test_learned_boxes_are_constants_in_a_second_derivative(device, op):
+    def second_derivatives(*tensors):
+        loss = op(*tensors).square().sum()
+        (gradient,) = torch.autograd.grad(loss, tensors[0], create_graph=True)
+        gradient.square().sum().backward()
+        return tensors[0].grad, tensors[-1].grad
+
+    *maps, rois = op.inputs(device)
+    expected, _ = second_derivatives(*requiring_grad(maps), rois)
+    by_maps, by_boxes = second_derivatives(*requiring_grad(op.inputs(device)))
+    assert_same_bits(by_maps, expected)
+    assert by_boxes is None
 
 
 @each_roi_op

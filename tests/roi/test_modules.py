@@ -115,7 +115,7 @@ def test_multi_scale_refuses_bad_input(changes, error, name):
 @each_roi_op
 @pytest.mark.parametrize(
     "size",
-    [3, [3, 3], torch.Size([3, 3]), np.int64(3), np.array([3, 3])],
+    [3, [3, 3], torch.Size([3, 3]), np.int64(3), np.array([3, 3]), torch.tensor(3)],
     ids=lambda size: type(size).__name__,
 )
 def test_ways_to_spell_the_output_size(op, size):

@@ -15,6 +15,7 @@ from detection_ops._ops.boxes.example_inputs import three_boxes
 from detection_ops._ops.boxes.formats import FORMATS, area, corners, widened
 from detection_ops._ops.boxes.onnx import comparable
 from detection_ops._runtime import arguments as check
+from detection_ops._runtime.arrays import Array, ndarray, on_arrays
 from detection_ops._runtime.dispatch import Op
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public
@@ -22,7 +23,7 @@ from detection_ops._runtime.registry import fake_kernel
 
 
 @public
-def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
     """The intersection over union of every box in `boxes1` with every box in `boxes2`.
 
     Args:
@@ -32,7 +33,10 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
 
     Returns:
         [..., N, M], in float64 if either input is, and otherwise in float32.
+        NumPy arrays give an array.
     """
+    if isinstance(boxes1, ndarray):
+        return on_arrays(box_iou, {"boxes1": boxes1, "boxes2": boxes2}, fmt=fmt)
     try:
         check.tensor("box_iou", "boxes1", boxes1)
         check.tensor("box_iou", "boxes2", boxes2)
@@ -43,6 +47,8 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
         iou = _op(boxes1, boxes2)
         return iou
 
+    if boxes1.shape == (4,):  # torchvision takes it as one box
+        boxes1 = boxes1[None]
     batch = _common_batch(boxes1, boxes2)
     sets = [
         corners(boxes, fmt).expand(*batch, -1, 4).reshape(math.prod(batch), *boxes.shape[-2:])
@@ -92,10 +98,12 @@ class _Partials:
         x1, y1, x2, y2 = self._corners
         width = torch.minimum(*x2) - torch.maximum(*x1)
         height = torch.minimum(*y2) - torch.maximum(*y1)
-        meet = (width > 0) & (height > 0) & rows_valid & columns_valid
-        width, height = width * meet, height * meet
-        intersection = width * height
         areas = area(rows) + area(columns)
+        # The other pairs have no derivative. They are selected out, as 0 * inf would be NaN.
+        self.meet = (width > 0) & (height > 0) & rows_valid & columns_valid & areas.isfinite()
+        width, height = width.where(self.meet, 0), height.where(self.meet, 0)
+        areas = areas.where(self.meet, 1)
+        intersection = width * height
         union = areas - intersection
 
         # The IoU falls by this much for each unit of either box's area.
@@ -141,6 +149,7 @@ class _BoxIou(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         partials = _Partials(*ctx.saved_tensors)
+        grad = grad.where(partials.meet, 0)
         # Each side that is wanted, with the axis that it sums over.
         axes = {side: -1 - side for side in (0, 1) if ctx.needs_input_grad[2 + side]}
         edges = [
@@ -166,7 +175,7 @@ class _BoxIou(torch.autograd.Function):
         for corner in range(4):
             of_first, of_second = partials.by_edge(corner)
             change = change + of_first * first[..., corner] + of_second * second[..., corner]
-        return change.to(_result_type(*ctx.saved_tensors))
+        return change.where(partials.meet, 0).to(_result_type(*ctx.saved_tensors))
 
 
 _op = Op("box_iou", _BoxIou.apply, lambda *boxes: (boxes, ()))
@@ -187,6 +196,7 @@ def _onnx_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 @script_form(box_iou)
 def _script_box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     to_choice("box_iou", "fmt", fmt, ["xyxy", "xywh", "cxcywh"])
+    boxes1 = boxes1[None] if boxes1.dim() == 1 else boxes1
     wide = boxes1.dtype == torch.float64 or boxes2.dtype == torch.float64
     batch = list(torch.broadcast_tensors(boxes1[..., :0, :0], boxes2[..., :0, :0])[0].shape[:-2])
     first, second = _one_batch_axis(boxes1, batch, fmt), _one_batch_axis(boxes2, batch, fmt)

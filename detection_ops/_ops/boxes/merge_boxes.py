@@ -11,6 +11,7 @@ from detection_ops._capture.onnx import inexpressible, onnx_form
 from detection_ops._ops.boxes.example_inputs import three_boxes
 from detection_ops._ops.boxes.nms import METRICS
 from detection_ops._runtime import arguments as check
+from detection_ops._runtime.arrays import Array, ndarray, on_arrays
 from detection_ops._runtime.dispatch import Op
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public
@@ -23,7 +24,7 @@ _METHODS = ("union", "weighted")
 
 @public
 class Merged(NamedTuple):
-    """K merged boxes, best first, from N."""
+    """K merged boxes, best first, from N. The fields are NumPy arrays if the inputs were."""
 
     boxes: Tensor  # [K, 4]
     scores: Tensor  # [K]: each group's best
@@ -38,10 +39,10 @@ register_named_tuple(Merged)
 
 @public
 def merge_boxes(
-    boxes: Tensor,
-    scores: Tensor,
+    boxes: Array,
+    scores: Array,
     iou_threshold: float,
-    idxs: Tensor | None = None,
+    idxs: Array | None = None,
     *,
     metric: str = "iou",
     method: str = "union",
@@ -57,6 +58,10 @@ def merge_boxes(
         method: "union" gives a group's bounding box, for tiled inference. "weighted" gives its mean
             weighted by score, for ensembles.
     """
+    if isinstance(boxes, ndarray):
+        arrays = {"boxes": boxes, "scores": scores} | ({} if idxs is None else {"idxs": idxs})
+        settings = {"iou_threshold": iou_threshold, "metric": metric, "method": method}
+        return on_arrays(merge_boxes, arrays, **settings)
     op = "merge_boxes"
     return Merged(
         *_op(
@@ -72,7 +77,12 @@ def merge_boxes(
 
 @fake_kernel("merge_boxes")
 def _fake_merge_boxes(
-    boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float, metric: int, method: int
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor | None,
+    iou_threshold: float,
+    metric: int,
+    method: int,
 ) -> tuple[Tensor, ...]:
     check.same_device("merge_boxes", boxes, scores, idxs)
     count = torch.library.get_ctx().new_dynamic_size()

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from detection_ops._capture.onnx import onnx_form, top_k
+from detection_ops._capture.onnx import onnx_form
+from detection_ops._capture.onnx_ordering import places_of, top_k, top_k_mask, true_first
 from detection_ops._ops.boxes.example_inputs import three_boxes
 from detection_ops._ops.boxes.formats import FORMATS, METRICS, corners
 from detection_ops._ops.boxes.onnx import comparable, nms_keep_mask, require_expressible
@@ -141,37 +142,67 @@ def _onnx_multiclass_nms(
     box_format: int,
     metric: int,
 ) -> tuple[Tensor, ...]:
-    """Each step sets the scores that it rules out to -inf, so every shape is fixed."""
+    """After the rows with no candidate go, each step sets the scores that it rules out to -inf."""
     require_expressible("multiclass_nms", metric, boxes=boxes, scores=scores)
-    xyxy = corners(boxes.float(), FORMATS[box_format])
-    live = _candidates(scores.float(), score_threshold, multi_label, pre_nms_top_k)
+    rows = _rows_that_may_pass(scores.float(), score_threshold)
+    xyxy = corners(_take_rows(boxes, rows).float(), FORMATS[box_format])
+    live = _candidates(
+        _take_rows(scores, rows).float(), score_threshold, multi_label, pre_nms_top_k
+    )
     kept = _keep_mask(comparable(xyxy), live, class_agnostic, iou_threshold, max_detections)
-    best, places = _best_of_each_image(live.where(kept, -math.inf), max_detections)
+    live = live.where(kept, -math.inf)
+    if multi_label:
+        best, places = _best_of_each_image(live, max_detections)
+        slots = places // scores.shape[2]
+        labels = places - slots * scores.shape[2]
+    else:
+        # Each row's one label. Not by ReduceMax, which in OpenVINO makes -inf finite.
+        labels = places_of(live).where(kept, 0).sum(2)
+        live = live.gather(2, labels[..., None])
+        best, slots = _best_of_each_image(live, max_detections)
+        labels = functional.pad(labels, (0, max_detections)).gather(1, slots)
 
     found = best > -math.inf
-    rows = places // scores.shape[2]
-    labels = places - rows * scores.shape[2]
-    # The padding picks out a row of zeros.
+    slots, labels = slots.where(found, 0), labels.where(found, 0)
+    # The extra row is for an input with none.
     table = functional.pad(xyxy.flatten(1, -2), (0, 0, 0, 1))
-    picks = (places if boxes.dim() == 4 else rows).where(found, table.shape[1] - 1)
+    picks = slots * scores.shape[2] + labels if boxes.dim() == 4 else slots
     return (
-        table.gather(1, picks[..., None].expand(-1, -1, 4)).to(boxes.dtype),
+        _take_rows(table, picks).where(found[..., None], 0).to(boxes.dtype),
         best.where(found, 0).to(scores.dtype),
         labels.where(found, -1),
-        rows.where(found, -1),
+        functional.pad(rows, (0, 1)).gather(1, slots).where(found, -1),
         found.sum(1),
     )
+
+
+def _rows_that_may_pass(scores: Tensor, threshold: float) -> Tensor:
+    """[B, K] rows in order, with as many that cannot pass as fill up each image."""
+    # A runtime's maximum may be lost to a NaN, which the sum shows.
+    may_pass = (scores.amax(2) > threshold) | scores.sum(2).isnan()
+    most = may_pass.long().sum(1).amax(0)
+    # Without a bound on K, the exporter works out one for K * C that overflows.
+    slots = (places_of(may_pass) <= most).nonzero()[: 2**24, 0]
+    return true_first(may_pass).index_select(1, slots)
+
+
+def _take_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """[B, K, ...] from [B, N, ...]. OpenVINO cannot load a GatherElements of a slice."""
+    return table[torch.arange(table.shape[0], device=table.device)[:, None], rows]
 
 
 def _candidates(scores: Tensor, threshold: float, multi_label: bool, limit: int | None) -> Tensor:
     scores = scores.where(scores > threshold, -math.inf)
     if not multi_label:
-        labels = torch.arange(scores.shape[2], device=scores.device)
-        scores = scores.where(labels == scores.argmax(2, keepdim=True), -math.inf)
+        # Not ArgMax, which in OpenVINO is a TopK.
+        labels = places_of(scores)
+        first = labels.where(scores == scores.amax(2, keepdim=True), scores.shape[2])
+        scores = scores.where(labels == first.amin(2, keepdim=True), -math.inf)
+    if limit == 0:
+        return torch.full_like(scores, -math.inf)
     if limit is not None:
-        flat = scores.flatten(1)
-        best, places = top_k(flat, torch.sym_min(limit, flat.shape[1]))
-        scores = torch.full_like(flat, -math.inf).scatter(1, places, best).view(scores.shape)
+        best = top_k_mask(_padded(scores, limit), limit)[:, :-limit]
+        scores = scores.where(best.view(scores.shape), -math.inf)
     return scores
 
 
@@ -193,8 +224,14 @@ def _keep_mask(
 
 
 def _best_of_each_image(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Exactly `count`, however few scores there are."""
-    return top_k(functional.pad(scores.flatten(1), (0, count), value=-math.inf), count)
+    padded = _padded(scores, count)
+    places = top_k(padded, count)
+    return padded.gather(1, places), places
+
+
+def _padded(scores: Tensor, count: int) -> Tensor:
+    """Each image's scores in a row of at least `count`, however few there are."""
+    return functional.pad(scores.flatten(1), (0, count), value=-math.inf)
 
 
 @doctor_example("multiclass_nms", [0.9, 0.7])

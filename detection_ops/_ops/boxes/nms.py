@@ -6,31 +6,43 @@ import math
 
 import torch
 from torch import Tensor
+from torch.overrides import has_torch_function
 
 from detection_ops._capture.fx import record_or_raise
-from detection_ops._capture.onnx import onnx_form, top_k
+from detection_ops._capture.onnx import onnx_form
+from detection_ops._capture.onnx_ordering import (
+    descending_order,
+    places_of,
+    running_count,
+    starts_of_runs,
+    true_first,
+)
 from detection_ops._capture.script import script_form, to_choice, to_float
 from detection_ops._ops.boxes.example_inputs import three_boxes
 from detection_ops._ops.boxes.formats import METRICS, widened
 from detection_ops._ops.boxes.onnx import comparable, nms_keep_mask, require_expressible
 from detection_ops._runtime import arguments as check
+from detection_ops._runtime.arrays import Array, ndarray, on_arrays
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public
 from detection_ops._runtime.registry import fake_kernel, registered
+from detection_ops._runtime.subclasses import with_one_subclass
 
 _op = registered("nms")
+
+_INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 
 
 @public
 def nms(
-    boxes: Tensor,
-    scores: Tensor,
+    boxes: Array,
+    scores: Array,
     iou_threshold: float,
     *,
     max_output: int | None = None,
     offset: int = 0,
     metric: str = "iou",
-) -> Tensor:
+) -> Array:
     """Exact greedy NMS: drops each box whose IoU with a better, kept box exceeds the threshold.
 
     Args:
@@ -45,7 +57,12 @@ def nms(
 
     Returns:
         The int64 indices of the kept boxes, best first. They are the same on every device.
+        NumPy arrays give an array.
     """
+    if isinstance(boxes, ndarray):
+        settings = {"max_output": max_output, "offset": offset, "metric": metric}
+        arrays = {"boxes": boxes, "scores": scores}
+        return on_arrays(nms, arrays, iou_threshold=iou_threshold, **settings)
     try:
         return _suppress("nms", boxes, scores, None, iou_threshold, max_output, offset, metric)
     except TypeError as error:
@@ -55,19 +72,23 @@ def nms(
 
 @public
 def batched_nms(
-    boxes: Tensor,
-    scores: Tensor,
-    idxs: Tensor,
+    boxes: Array,
+    scores: Array,
+    idxs: Array,
     iou_threshold: float,
     *,
     max_output: int | None = None,
     offset: int = 0,
     metric: str = "iou",
-) -> Tensor:
+) -> Array:
     """`nms` in which only boxes with equal `idxs`, [N] arbitrary ids, suppress each other.
 
     The result, and `max_output`, run over all groups together.
     """
+    if isinstance(boxes, ndarray):
+        settings = {"max_output": max_output, "offset": offset, "metric": metric}
+        arrays = {"boxes": boxes, "scores": scores, "idxs": idxs}
+        return on_arrays(batched_nms, arrays, iou_threshold=iou_threshold, **settings)
     try:
         groups = check.tensor("batched_nms", "idxs", idxs)
         return _suppress(
@@ -88,9 +109,17 @@ def _suppress(
     offset: int,
     metric: str,
 ) -> Tensor:
+    check.tensor(name, "boxes", boxes)
+    check.tensor(name, "scores", scores)
+    if has_torch_function((boxes, scores, groups)):
+        boxes, scores, groups = with_one_subclass((boxes, scores, groups))
+    if scores.dtype in _INTEGERS:  # torchvision takes them on CUDA
+        scores = scores.double()
+    if groups is not None:
+        boxes, scores, groups = _as_torchvision_takes(boxes, scores, groups)
     kept: Tensor = _op(
-        check.tensor(name, "boxes", boxes),
-        check.tensor(name, "scores", scores),
+        boxes,
+        scores,
         groups,
         check.real(name, "iou_threshold", iou_threshold),
         check.optional_integer(name, "max_output", max_output),
@@ -98,6 +127,17 @@ def _suppress(
         check.choice(name, "metric", metric, METRICS),
     )
     return kept
+
+
+def _as_torchvision_takes(boxes: Tensor, scores: Tensor, groups: Tensor) -> tuple[Tensor, ...]:
+    """Its `batched_nms` moves the ids to the boxes, and looks at no shape if there are no boxes."""
+    if groups.device != boxes.device and not (groups.is_meta or boxes.is_meta):
+        groups = groups.to(boxes.device)
+    # Only eagerly, as a tracer would keep the answer.
+    traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    if not traced and boxes.numel() == 0 and scores.numel() == groups.numel() == 0:
+        return boxes.reshape(0, 4), scores.reshape(0).to(boxes.device), groups.reshape(0)
+    return boxes, scores, groups
 
 
 @fake_kernel("nms")
@@ -136,24 +176,38 @@ def _onnx_nms(
     limit = count if max_output is None else max_output
     kept = nms_keep_mask(ranked[None], ranks[None], iou_threshold, limit)[0].any(0)
     if max_output is not None:
-        kept = kept & (kept.long().cumsum(0) <= max_output)
+        kept = kept & (running_count(kept) <= max_output)
     return order[kept.nonzero()[:, 0]]
 
 
 def _ranking(scores: Tensor) -> Tensor:
     """Descending score, then ascending index, with NaN after even -inf."""
-    count, unordered = scores.shape[0], scores.isnan()
-    _, order = top_k(widened(scores).masked_fill(unordered, -math.inf), count)
-    return order[top_k((~unordered).float()[order], count)[1]]
+    scores = widened(scores)
+    ordered = _is_number(scores)
+    order = descending_order(scores.where(ordered, -math.inf))
+    return order[true_first(ordered[order])]
+
+
+def _is_number(values: Tensor) -> Tensor:
+    """Not by IsNaN, after which OpenVINO's Where gives zeros for widened float16."""
+    return values >= -math.inf
 
 
 def _members(ids: Tensor) -> Tensor:
     """[G, N]: which boxes are in each group. All NaNs are one group."""
     if not ids.is_floating_point():
         ids = ids.long()
-        return torch.eq(ids, ids.unique()[:, None])
-    ids, unnamed = ids.double(), ids.isnan()
-    return torch.cat([ids == ids.masked_fill(unnamed, 0).unique()[:, None], unnamed[None]])
+        return torch.eq(ids, _distinct(ids)[:, None])
+    ids = widened(ids)
+    named = _is_number(ids)
+    ids = ids.where(named, 0)
+    return torch.cat([(ids == _distinct(ids)[:, None]) & named, ~named[None]])
+
+
+def _distinct(ids: Tensor) -> Tensor:
+    """TensorRT has no Unique."""
+    ordered = ids.topk(ids.shape[0]).values
+    return ordered[(starts_of_runs(ordered) | (places_of(ids) == 0)).nonzero()[:, 0]]
 
 
 @script_form(nms)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 
 import torch
 from torch import Tensor
@@ -30,11 +31,20 @@ def comparable(corners: Tensor, offset: int = 0) -> Tensor:
     return corners.where(valid[..., None], 0)
 
 
+def _just_above(threshold: float) -> float:
+    """The next float32, as OpenVINO drops a box whose IoU equals the threshold: at 0, every box."""
+    (bits,) = struct.unpack("I", struct.pack("f", abs(threshold)))
+    (above,) = struct.unpack("f", struct.pack("I", bits + 1))
+    return float(max(above, torch.finfo(torch.float32).tiny))
+
+
 def nms_keep_mask(corners: Tensor, scores: Tensor, iou_threshold: float, limit: int) -> Tensor:
     """Which [B, C, N] scores NMS of [B, N, 4] boxes keeps: up to `limit` a class, and no -inf."""
+    if iou_threshold >= 1:
+        return scores > -math.inf  # callers apply the limit again
     settings = [
         scores.new_full([1], limit, dtype=torch.int64),
-        scores.new_full([1], min(iou_threshold, 1.0)),
+        scores.new_full([1], _just_above(iou_threshold)),
         scores.new_full([1], -math.inf),
     ]
     # A node can declare a length that depends on the data only by borrowing one. This one's value
@@ -43,9 +53,7 @@ def nms_keep_mask(corners: Tensor, scores: Tensor, iou_threshold: float, limit: 
     places = node(
         "NonMaxSuppression", [corners, scores, *settings], dtype=torch.int64, shape=[unknown, 3]
     )
-    return node(
-        "ScatterND",
-        [torch.zeros_like(scores, dtype=torch.bool), places, places.select(1, 0) >= 0],
-        dtype=torch.bool,
-        shape=scores.shape,
-    )
+    # In floats, as TensorRT does not scatter booleans.
+    ones = (places.select(1, 0) >= 0).float()
+    marks = [torch.zeros_like(scores), places, ones]
+    return node("ScatterND", marks, dtype=scores.dtype, shape=scores.shape) > 0

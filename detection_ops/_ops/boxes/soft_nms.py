@@ -10,6 +10,7 @@ from torch import Tensor
 from detection_ops._capture.onnx import inexpressible, onnx_form
 from detection_ops._ops.boxes.example_inputs import three_boxes
 from detection_ops._runtime import arguments as check
+from detection_ops._runtime.arrays import Array, ndarray, on_arrays
 from detection_ops._runtime.dispatch import Op
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public
@@ -21,9 +22,9 @@ _METHODS = ("linear", "gaussian")
 
 @public
 def soft_nms(
-    boxes: Tensor,
-    scores: Tensor,
-    idxs: Tensor | None = None,
+    boxes: Array,
+    scores: Array,
+    idxs: Array | None = None,
     *,
     method: str = "gaussian",
     sigma: float = 0.5,
@@ -31,7 +32,7 @@ def soft_nms(
     score_threshold: float = 1e-3,
     max_output: int | None = None,
     offset: int = 0,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Array, Array]:
     """Soft-NMS (Bodla et al., 2017): takes the best box, lowers the scores around it, and repeats.
 
     Args:
@@ -48,7 +49,19 @@ def soft_nms(
 
     Returns:
         The int64 indices of the boxes in the order chosen, and their scores when chosen.
+        NumPy arrays give arrays.
     """
+    if isinstance(boxes, ndarray):
+        return on_arrays(
+            soft_nms,
+            {"boxes": boxes, "scores": scores} | ({} if idxs is None else {"idxs": idxs}),
+            method=method,
+            sigma=sigma,
+            iou_threshold=iou_threshold,
+            score_threshold=score_threshold,
+            max_output=max_output,
+            offset=offset,
+        )
     op = "soft_nms"
     chosen: tuple[Tensor, Tensor] = _op(
         check.tensor(op, "boxes", boxes),

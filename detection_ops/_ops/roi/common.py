@@ -7,17 +7,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-NO_BOX_DERIVATIVE = (
-    "roi_align and roi_pool have no derivative with respect to boxes: pass boxes.detach()"
-)
-
 
 def boxes_to_save(boxes: list[Tensor], per_image: bool) -> list[Tensor]:
-    """Lists are copied, as torchvision's are by joining, so callers may then clip them in place.
-
-    Boxes that require grad stay in the graph, or a second derivative could silently miss them.
-    """
-    return [box.clone() if per_image and not box.requires_grad else box for box in boxes]
+    """Lists are copied, as torchvision's are by joining, so callers may then clip them in place."""
+    boxes = [box.detach() if box.requires_grad else box for box in boxes]
+    return [box.clone() for box in boxes] if per_image else boxes
 
 
 def empty_maps(

@@ -11,15 +11,11 @@ from torch import Tensor, nn
 
 from detection_ops._capture.func import vmap_over_channels
 from detection_ops._capture.fx import record_or_raise
-from detection_ops._capture.onnx import float64_constant, node, onnx_form, top_k
+from detection_ops._capture.onnx import float64_constant, node, onnx_form
+from detection_ops._capture.onnx_ordering import running_count
 from detection_ops._capture.script import BroadcastingList2, script_form, to_float
 from detection_ops._ops.boxes.formats import widened
-from detection_ops._ops.roi.common import (
-    NO_BOX_DERIVATIVE,
-    box_arguments,
-    boxes_to_save,
-    empty_maps,
-)
+from detection_ops._ops.roi.common import box_arguments, boxes_to_save, empty_maps
 from detection_ops._ops.roi.example_inputs import one_roi
 from detection_ops._ops.roi.onnx import decoded_rois, fixed_size, laid_out
 from detection_ops._runtime import arguments as check
@@ -254,14 +250,9 @@ class _RoIAlignBackwardFunction(torch.autograd.Function):
         return tuple(_backward(tangent, *ctx.maps, *_saved_sampling(ctx)))
 
 
-_forward = Op(
-    "roi_align", _RoIAlignFunction.apply, lambda *given: (given[0], given[4]), NO_BOX_DERIVATIVE
-)
+_forward = Op("roi_align", _RoIAlignFunction.apply, lambda *given: (given[0], given[4]))
 _backward = Op(
-    "roi_align_backward",
-    _RoIAlignBackwardFunction.apply,
-    lambda *given: (given[:1], given[5]),
-    NO_BOX_DERIVATIVE,
+    "roi_align_backward", _RoIAlignBackwardFunction.apply, lambda *given: (given[:1], given[5])
 )
 vmap_over_channels("roi_align")
 vmap_over_channels("roi_align_backward")
@@ -329,9 +320,8 @@ def _onnx_roi_align(
     elif canonical_scale is not None:
         levels = _levels_by_area(rois.corners, spatial_scales, canonical_scale, canonical_level)
     if aligned and sampling_ratio <= 0:
-        # A flipped box has no samples, and ONNX Runtime would count fewer than none.
-        flipped = (rois.corners[:, 2:] < rois.corners[:, :2]).any(1)
-        rois = rois.skipping(flipped)
+        # An empty or flipped box has no samples, and runtimes would divide by none or fewer.
+        rois = rois.skipping((rois.corners[:, 2:] <= rois.corners[:, :2]).any(1))
 
     def pool(level: int, rows: Tensor | slice) -> Tensor:
         corners = rois.corners[rows] * float64_constant(spatial_scales[level], rois.corners)
@@ -341,10 +331,11 @@ def _onnx_roi_align(
     if levels is None or len(features) == 1:
         pooled = pool(0, slice(None))
     else:
-        rows = [(levels == level).nonzero()[:, 0] for level in range(len(features))]
-        by_level = torch.cat([pool(level, chosen) for level, chosen in enumerate(rows)])
-        _, order = top_k(-levels.long(), levels.shape[0])
-        pooled = by_level[order.argsort()]
+        members = [levels == level for level in range(len(features))]
+        by_level = torch.cat([pool(i, rows.nonzero()[:, 0]) for i, rows in enumerate(members)])
+        # A counting sort gives each box's row of that.
+        places = running_count(torch.cat(members)).view(len(members), -1) - 1
+        pooled = by_level[places.gather(0, levels.long()[None])[0]]
     return laid_out(rois.filled(pooled), features[0], channels_last)
 
 

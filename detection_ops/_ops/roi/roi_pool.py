@@ -12,12 +12,7 @@ from detection_ops._capture.fx import record_or_raise
 from detection_ops._capture.onnx import float64_constant, inexpressible, node, onnx_form
 from detection_ops._capture.script import BroadcastingList2, script_form, to_float
 from detection_ops._ops.boxes.formats import widened
-from detection_ops._ops.roi.common import (
-    NO_BOX_DERIVATIVE,
-    box_arguments,
-    boxes_to_save,
-    empty_maps,
-)
+from detection_ops._ops.roi.common import box_arguments, boxes_to_save, empty_maps
 from detection_ops._ops.roi.example_inputs import one_roi
 from detection_ops._ops.roi.onnx import decoded_rois, fixed_size, laid_out
 from detection_ops._runtime import arguments as check
@@ -161,6 +156,7 @@ class _RoIPoolFunction(torch.autograd.Function):
         pooled, argmax = _forward.without_autograd(*settings, True)
         ctx.maps = (input.shape[0], *input.shape[2:], check.is_channels_last(input))
         _save_choices(ctx, argmax, *settings[4:])
+        ctx.dtype = input.dtype
         ctx.set_materialize_grads(False)  # or backward would fill an argmax's worth of zeros
         if not with_argmax:
             argmax = empty_maps(argmax, (0, *argmax.shape[1:]), channels_last=True)
@@ -172,7 +168,10 @@ class _RoIPoolFunction(torch.autograd.Function):
         return None, None, None if grad is None else _scatter(ctx, grad)
 
     @staticmethod
-    def jvp(ctx: Any, _arguments: None, _boxes: None, tangent: Tensor) -> Any:
+    def jvp(ctx: Any, _arguments: None, _boxes: None, tangent: Tensor | None) -> Any:
+        if tangent is None:  # only the boxes have one
+            argmax = ctx.saved_tensors[0]
+            return torch.zeros_like(argmax, dtype=ctx.dtype), None
         return _gather(ctx, tangent), None
 
 
@@ -192,14 +191,9 @@ class _RoIPoolBackwardFunction(torch.autograd.Function):
         return _scatter(ctx, tangent)
 
 
-_forward = Op(
-    "roi_pool", _RoIPoolFunction.apply, lambda *given: (given[:1], given[4]), NO_BOX_DERIVATIVE
-)
+_forward = Op("roi_pool", _RoIPoolFunction.apply, lambda *given: (given[:1], given[4]))
 _backward = Op(
-    "roi_pool_backward",
-    _RoIPoolBackwardFunction.apply,
-    lambda *given: (given[:1], given[6]),
-    NO_BOX_DERIVATIVE,
+    "roi_pool_backward", _RoIPoolBackwardFunction.apply, lambda *given: (given[:1], given[6])
 )
 vmap_over_channels("roi_pool")
 vmap_over_channels("roi_pool_backward", leading=2)

@@ -1,0 +1,1 @@
+"""A program for `torchvision.ops` runs with only its import changed."""
