@@ -280,13 +280,14 @@ def test_multiclass_nms_gives_the_same_detections(runtime, per_class, options):
         assert_equal(run(*tensors), op.reference_results(tensors))
 
 
-def test_a_yolo_head(runtime):
+@pytest.mark.parametrize("images", [1, 2])
+def test_a_yolo_head(runtime, images):
     def detect(output):
         rows = output.transpose(1, 2)
         options = {"box_format": "cxcywh", "multi_label": False, "score_threshold": 0.25}
         return MULTICLASS_NMS.but(max_detections=300, **options)(rows[..., :4], rows[..., 4:])
 
-    output = torch.cat([noise(2, 4, 8400).abs() * 60, noise(2, 80, 8400, seed=1) / 16], 1)
+    output = torch.cat([noise(2, 4, 8400).abs() * 60, noise(2, 80, 8400, seed=1) / 16], 1)[:images]
     output[:, 4:] = (output[:, 4:] * 64).round() / 64
     output[0, 40, ::2] = math.nan
     run = runtime(Calling(detect), [[output]])

@@ -177,13 +177,20 @@ def _onnx_multiclass_nms(
 
 
 def _rows_that_may_pass(scores: Tensor, threshold: float) -> Tensor:
-    """[B, K] rows in order, with as many that cannot pass as fill up each image."""
+    """[B, K] rows, which others fill up. One is spare, so that no runtime meets K = 0."""
     # A runtime's maximum may be lost to a NaN, which the sum shows.
     may_pass = (scores.amax(2) > threshold) | scores.sum(2).isnan()
+    if isinstance(scores.shape[0], int) and scores.shape[0] == 1:  # one image needs no filling
+        return _indices_of(may_pass[0] | (places_of(may_pass) == 0))[None]
     most = may_pass.long().sum(1).amax(0)
+    return true_first(may_pass).index_select(1, _indices_of(places_of(may_pass) <= most))
+
+
+def _indices_of(flags: Tensor) -> Tensor:
+    indices = flags.nonzero()[:, 0]
     # Without a bound on K, the exporter works out one for K * C that overflows.
-    slots = (places_of(may_pass) <= most).nonzero()[: 2**24, 0]
-    return true_first(may_pass).index_select(1, slots)
+    torch.sym_constrain_range(indices.shape[0], max=2**24)
+    return indices
 
 
 def _take_rows(table: Tensor, rows: Tensor) -> Tensor:
