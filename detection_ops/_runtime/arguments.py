@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -101,10 +101,12 @@ def boxes(op: str, value: Any) -> tuple[list[Tensor], bool]:
 def output_size(op: str, value: Any, name: str = "output_size") -> tuple[int, int]:
     # An int first, as PyTorch 2.11 cannot compile `getattr` of a symbolic one.
     if isinstance(value, int) or not (
-        isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) == 1
+        isinstance(value, (list, tuple, range, Iterator)) or getattr(value, "ndim", 0) == 1
     ):
         side = integer(op, name, value)
         return side, side
+    if not isinstance(value, (list, tuple)):
+        value = tuple(value)
     if len(value) != 2:
         raise ValueError(f"{op}: {name} must be an int or (height, width), got {value}")
     return integer(op, name, value[0]), integer(op, name, value[1])

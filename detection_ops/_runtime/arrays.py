@@ -23,6 +23,8 @@ Array = TypeVar("Array", Tensor, ndarray)
 
 def on_arrays(op: Callable[..., Any], arrays: dict[str, Any], **settings: Any) -> Any:
     """Calls `op` with tensors for `arrays`, whose first is an array, and returns arrays."""
+    if torch.compiler.is_compiling():  # it would pass arrays off as tensors, and the reverse
+        return torch.compiler.disable(on_arrays)(op, arrays, **settings)
     tensors = {}
     for name, array in arrays.items():
         if not isinstance(array, ndarray):

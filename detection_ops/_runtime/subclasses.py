@@ -20,8 +20,10 @@ def with_one_subclass(arguments: tuple[Any, ...]) -> Any:
             handler = kind
 
     def plain_if_unrelated(tensor: Tensor) -> Tensor:
-        unrelated = _is_label(tensor) and not issubclass(handler, type(tensor))
-        return tensor.as_subclass(Tensor) if unrelated else tensor
+        if not _is_label(tensor) or issubclass(handler, type(tensor)):
+            return tensor
+        view = tensor[...]  # plain for torchvision's classes, and unlike `as_subclass` it compiles
+        return view if type(view) is Tensor else tensor.as_subclass(Tensor)
 
     return map_tensors(plain_if_unrelated, arguments)
 

@@ -51,6 +51,15 @@ def test_features_and_boxes_of_two_subclasses(device, op, kind, tracked):
         torch.testing.assert_close(*(torch.autograd.grad(y.sum(), maps) for y in (ours, theirs)))
 
 
+@pytest.mark.compile
+def test_two_subclasses_compile(device):
+    maps, rois = ROI_ALIGN.inputs(device)
+    boxes = split_by_image(rois, 2)[0]
+    compiled = torch.compile(ROI_ALIGN.__call__, fullgraph=True, backend="eager")
+    pooled = compiled(tv_tensors.Image(maps), [bounding_boxes(own) for own in boxes])
+    assert_same_bits(pooled, ROI_ALIGN(maps, boxes))
+
+
 @each_op
 def test_the_first_subclass_handles_any_op(device, op):
     first, *others = tensors = op.inputs(device)
@@ -88,6 +97,26 @@ def test_ids_on_another_device(here, there):
 def test_no_boxes_in_any_shape(device, shapes):
     tensors = [torch.empty(shape, device=device) for shape in shapes]
     assert_equal(BATCHED_NMS(*tensors), BATCHED_NMS(*tensors, library=torchvision.ops))
+
+
+def test_no_boxes_with_lists_beside_them(device):
+    arguments = torch.empty(0, 4, device=device), [], []
+    assert_equal(BATCHED_NMS(*arguments), BATCHED_NMS(*arguments, library=torchvision.ops))
+
+
+def test_an_output_size_from_an_iterator():
+    tensors = ROI_ALIGN.inputs("cpu")
+    assert_same_bits(ROI_ALIGN.but(size=map(int, "34"))(*tensors), ROI_ALIGN(*tensors))
+
+
+@pytest.mark.compile
+def test_a_pooler_may_be_made_in_compiled_code():
+    def pool(maps, boxes):
+        return ops.MultiScaleRoIAlign(["0"], 2, 2)({"0": maps}, [boxes], [(32, 40)])
+
+    tensors = noise(1, 2, 8, 10), torch.tensor([[1.0, 2, 20, 30]])
+    expected = pool(*tensors)
+    assert_same_bits(torch.compile(pool, fullgraph=True, backend="eager")(*tensors), expected)
 
 
 def test_image_shapes_with_channels(device):

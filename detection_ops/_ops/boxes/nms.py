@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import has_torch_function
+from torch.compiler import is_compiling
 
 from detection_ops._capture.fx import record_or_raise
 from detection_ops._capture.onnx import onnx_form
@@ -90,6 +91,8 @@ def batched_nms(
         arrays = {"boxes": boxes, "scores": scores, "idxs": idxs}
         return on_arrays(batched_nms, arrays, iou_threshold=iou_threshold, **settings)
     try:
+        if not isinstance(idxs, Tensor) and _has_no_boxes(boxes):
+            idxs = boxes.new_empty(0)
         groups = check.tensor("batched_nms", "idxs", idxs)
         return _suppress(
             "batched_nms", boxes, scores, groups, iou_threshold, max_output, offset, metric
@@ -109,35 +112,41 @@ def _suppress(
     offset: int,
     metric: str,
 ) -> Tensor:
-    check.tensor(name, "boxes", boxes)
-    check.tensor(name, "scores", scores)
-    if has_torch_function((boxes, scores, groups)):
-        boxes, scores, groups = with_one_subclass((boxes, scores, groups))
-    if scores.dtype in _INTEGERS:  # torchvision takes them on CUDA
-        scores = scores.double()
-    if groups is not None:
-        boxes, scores, groups = _as_torchvision_takes(boxes, scores, groups)
-    kept: Tensor = _op(
-        boxes,
-        scores,
-        groups,
+    settings = (
         check.real(name, "iou_threshold", iou_threshold),
         check.optional_integer(name, "max_output", max_output),
         check.integer(name, "offset", offset),
         check.choice(name, "metric", metric, METRICS),
     )
+    kept: Tensor
+    # Usual calls pay nothing for the unusual ones. A compiler cannot try the op first.
+    if isinstance(boxes, Tensor) and isinstance(scores, Tensor) and not is_compiling():
+        try:
+            kept = _op(boxes, scores, groups, *settings)
+            return kept
+        except (TypeError, ValueError):
+            pass  # if the input is bad, the next call says so
+    kept = _op(*_as_torchvision_takes(name, boxes, scores, groups), *settings)
     return kept
 
 
-def _as_torchvision_takes(boxes: Tensor, scores: Tensor, groups: Tensor) -> tuple[Tensor, ...]:
-    """Its `batched_nms` moves the ids to the boxes, and looks at no shape if there are no boxes."""
-    if groups.device != boxes.device and not (groups.is_meta or boxes.is_meta):
+def _as_torchvision_takes(name: str, boxes: Tensor, scores: Tensor, groups: Tensor | None) -> Any:
+    check.tensor(name, "boxes", boxes)
+    if groups is not None and _has_no_boxes(boxes):
+        return boxes.reshape(0, 4), boxes.new_empty(0, dtype=torch.float32), boxes.new_empty(0)
+    check.tensor(name, "scores", scores)
+    boxes, scores, groups = with_one_subclass((boxes, scores, groups))
+    if scores.dtype in _INTEGERS:  # it takes them on CUDA
+        scores = scores.double()
+    if groups is not None and not (groups.is_meta or boxes.is_meta):
         groups = groups.to(boxes.device)
-    # Only eagerly, as a tracer would keep the answer.
-    traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    if not traced and boxes.numel() == 0 and scores.numel() == groups.numel() == 0:
-        return boxes.reshape(0, 4), scores.reshape(0).to(boxes.device), groups.reshape(0)
     return boxes, scores, groups
+
+
+def _has_no_boxes(boxes: Any) -> bool:
+    """Then torchvision's `batched_nms` looks at nothing else. A tracer would keep the answer."""
+    traced = is_compiling() or torch.jit.is_tracing()
+    return isinstance(boxes, Tensor) and not traced and boxes.numel() == 0
 
 
 @fake_kernel("nms")

@@ -110,11 +110,13 @@ class MultiScaleRoIAlign(nn.Module):
         canonical_scale: int = 224,
         canonical_level: int = 4,
     ) -> None:
-        nn.Module.__init__(self)  # and not torchvision's
+        size = check.output_size("MultiScaleRoIAlign", output_size)
         if not torch.compiler.is_compiling():
             _derive_from_torchvisions()
+        is_derived = MultiScaleRoIAlign.__bases__[0] is not nn.Module
+        super().__init__(*(featmap_names, size, sampling_ratio) if is_derived else ())
         self.featmap_names = featmap_names
-        self.output_size = check.output_size("MultiScaleRoIAlign", output_size)
+        self.output_size = size
         self.sampling_ratio = sampling_ratio
         self.canonical_scale = canonical_scale
         self.canonical_level = canonical_level

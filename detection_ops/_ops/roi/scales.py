@@ -72,7 +72,8 @@ def _extent(image_shapes: Any) -> tuple[int, int] | None:
 
 def _is_shape(shape: Any) -> bool:
     """Longer ones are accepted, as in torchvision: an array's is (height, width, channels)."""
-    return hasattr(shape, "__len__") and not isinstance(shape, Proxy) and len(shape) >= 2
+    sized = isinstance(shape, tuple) or (hasattr(shape, "__len__") and not isinstance(shape, Proxy))
+    return sized and len(shape) >= 2
 
 
 # A pickled torch.fx graph names it, so it keeps its module and its arguments.
