@@ -24,6 +24,7 @@ class Python:
     version: Version
     include_dirs: tuple[Path, ...]  # empty if Python.h is missing
     library: Path | None = None  # the import library, which only Windows links to
+    is_free_threaded: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Torch:
     library_dir: Path
     cuda: Version | None = None
     oldest_macos: Version | None = None  # that its wheel runs on
+    is_rocm: bool = False
 
     @property
     def is_prerelease_of_2_10(self) -> bool:
@@ -49,6 +51,7 @@ class Compiler:
     environment: Mapping[str, str] = field(default_factory=dict)  # added to ours: MSVC needs one
     machine: str | None = None  # that MSVC compiles for, named as `Host.machine` is
     include_dirs: tuple[Path, ...] = ()  # that it searches by itself
+    is_mingw: bool = False  # or Cygwin: for Windows, but without MSVC's C++ ABI
 
     def __str__(self) -> str:
         return f"{self.family} {dotted(self.version)} ({' '.join(self.command)})"

@@ -78,6 +78,14 @@ def test_it_reports_a_build_that_does_not_load(package, damage, problem):
     assert problem in text.partition("PROBLEM: ")[2]
 
 
+def test_it_prints_a_folder_that_its_output_cannot_encode(package):
+    package.with_name("项目").mkdir()
+    package = package.rename(package.with_name("项目") / package.name)
+    package.with_name("torch.py").write_text("1 / 0")  # which spares the time to import it
+    _, text = doctor(package, PYTHONIOENCODING="cp1252")
+    assert r"\u9879\u76ee" in text
+
+
 def test_it_reports_a_simd_path_that_the_cpu_lacks(package):
     status, text = doctor(package, DETECTION_OPS_SIMD="mmx")
     assert status == 1
@@ -163,6 +171,28 @@ def test_each_mismatch_is_named(record, running, is_problem, words):
     assert any(finding.is_problem for finding in findings) == is_problem
 
 
+@pytest.mark.parametrize(
+    ("built", "toolkit", "gpu", "runs"),
+    [
+        (80, (12, 6), 87, False),
+        (86, (13, 0), 87, False),
+        (80, (13, 2), 87, True),
+        (87, (12, 6), 87, True),
+        (87, (13, 2), 89, False),
+        (100, (12, 9), 101, False),
+        (101, (12, 9), 103, False),
+        (101, (12, 9), 110, True),
+        (100, (13, 2), 107, True),
+    ],
+    ids=str,
+)
+def test_jetsons_gpus_stand_apart_from_their_families(built, toolkit, gpu, runs):
+    record = Record(toolkit=toolkit, architectures=[built])
+    findings = [finding.text for finding in diagnose(record, machine(gpu, torch_cuda=toolkit))]
+    assert len(findings) == (0 if runs else 1)
+    assert all(f"(sm_{gpu}) cannot run code built for sm_{built}" in text for text in findings)
+
+
 @pytest.mark.parametrize("record", [None, BUILT], ids=["no record", "another build's record"])
 def test_a_cpu_only_extension_beside_a_gpu_is_a_problem(monkeypatch, capsys, record):
     monkeypatch.setattr(detection_ops._C, "has_cuda", False)
@@ -170,6 +200,19 @@ def test_a_cpu_only_extension_beside_a_gpu_is_a_problem(monkeypatch, capsys, rec
     monkeypatch.setattr(_doctor, "_inspect_machine", machine)
     assert _doctor.run() == 1
     assert "PROBLEM: this build is CPU only" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("has_cuda", [False, True], ids=["CPU build", "CUDA build"])
+def test_rocm_is_said_to_have_no_kernels(monkeypatch, capsys, has_cuda):
+    monkeypatch.setattr(detection_ops._C, "has_cuda", has_cuda)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(torch.version, "hip", "7.1.25424")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert _doctor.run() == 0
+    text = capsys.readouterr().out
+    assert "with ROCm (HIP 7.1.25424)" in text
+    assert "note: this PyTorch is for ROCm, and detection_ops has no ROCm kernels" in text
+    assert "Ops on cuda" not in text
 
 
 def test_the_record_carries_the_plan_to_the_doctor(tmp_path):
