@@ -3,34 +3,47 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from detection_ops._capture.fx import record_or_raise
-from detection_ops._capture.onnx import onnx_form, top_k
+from detection_ops._capture.onnx import onnx_form
+from detection_ops._capture.onnx_ordering import (
+    descending_order,
+    places_of,
+    running_count,
+    starts_of_runs,
+    true_first,
+)
 from detection_ops._capture.script import script_form, to_choice, to_float
 from detection_ops._ops.boxes.example_inputs import three_boxes
 from detection_ops._ops.boxes.formats import METRICS, widened
 from detection_ops._ops.boxes.onnx import comparable, nms_keep_mask, require_expressible
 from detection_ops._runtime import arguments as check
+from detection_ops._runtime.arrays import Array, ndarray, on_arrays
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public
 from detection_ops._runtime.registry import fake_kernel, registered
+from detection_ops._runtime.subclasses import with_one_subclass
 
 _op = registered("nms")
+
+_INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 
 
 @public
 def nms(
-    boxes: Tensor,
-    scores: Tensor,
+    boxes: Array,
+    scores: Array,
     iou_threshold: float,
     *,
     max_output: int | None = None,
     offset: int = 0,
     metric: str = "iou",
-) -> Tensor:
+) -> Array:
     """Exact greedy NMS: drops each box whose IoU with a better, kept box exceeds the threshold.
 
     Args:
@@ -45,7 +58,12 @@ def nms(
 
     Returns:
         The int64 indices of the kept boxes, best first. They are the same on every device.
+        NumPy arrays give an array.
     """
+    if isinstance(boxes, ndarray):
+        settings = {"max_output": max_output, "offset": offset, "metric": metric}
+        arrays = {"boxes": boxes, "scores": scores}
+        return on_arrays(nms, arrays, iou_threshold=iou_threshold, **settings)
     try:
         return _suppress("nms", boxes, scores, None, iou_threshold, max_output, offset, metric)
     except TypeError as error:
@@ -55,20 +73,26 @@ def nms(
 
 @public
 def batched_nms(
-    boxes: Tensor,
-    scores: Tensor,
-    idxs: Tensor,
+    boxes: Array,
+    scores: Array,
+    idxs: Array,
     iou_threshold: float,
     *,
     max_output: int | None = None,
     offset: int = 0,
     metric: str = "iou",
-) -> Tensor:
+) -> Array:
     """`nms` in which only boxes with equal `idxs`, [N] arbitrary ids, suppress each other.
 
     The result, and `max_output`, run over all groups together.
     """
+    if isinstance(boxes, ndarray):
+        settings = {"max_output": max_output, "offset": offset, "metric": metric}
+        arrays = {"boxes": boxes, "scores": scores, "idxs": idxs}
+        return on_arrays(batched_nms, arrays, iou_threshold=iou_threshold, **settings)
     try:
+        if not isinstance(idxs, Tensor) and _has_no_boxes(boxes):
+            idxs = boxes.new_empty(0)
         groups = check.tensor("batched_nms", "idxs", idxs)
         return _suppress(
             "batched_nms", boxes, scores, groups, iou_threshold, max_output, offset, metric
@@ -88,16 +112,41 @@ def _suppress(
     offset: int,
     metric: str,
 ) -> Tensor:
-    kept: Tensor = _op(
-        check.tensor(name, "boxes", boxes),
-        check.tensor(name, "scores", scores),
-        groups,
+    settings = (
         check.real(name, "iou_threshold", iou_threshold),
         check.optional_integer(name, "max_output", max_output),
         check.integer(name, "offset", offset),
         check.choice(name, "metric", metric, METRICS),
     )
+    kept: Tensor
+    # Usual calls pay nothing for the unusual ones. A compiler cannot try the op first.
+    if isinstance(boxes, Tensor) and isinstance(scores, Tensor) and not is_compiling():
+        try:
+            kept = _op(boxes, scores, groups, *settings)
+            return kept
+        except (TypeError, ValueError):
+            pass  # if the input is bad, the next call says so
+    kept = _op(*_as_torchvision_takes(name, boxes, scores, groups), *settings)
     return kept
+
+
+def _as_torchvision_takes(name: str, boxes: Tensor, scores: Tensor, groups: Tensor | None) -> Any:
+    check.tensor(name, "boxes", boxes)
+    if groups is not None and _has_no_boxes(boxes):
+        return boxes.reshape(0, 4), boxes.new_empty(0, dtype=torch.float32), boxes.new_empty(0)
+    check.tensor(name, "scores", scores)
+    boxes, scores, groups = with_one_subclass((boxes, scores, groups))
+    if scores.dtype in _INTEGERS:  # it takes them on CUDA
+        scores = scores.double()
+    if groups is not None and not (groups.is_meta or boxes.is_meta):
+        groups = groups.to(boxes.device)
+    return boxes, scores, groups
+
+
+def _has_no_boxes(boxes: Any) -> bool:
+    """Then torchvision's `batched_nms` looks at nothing else. A tracer would keep the answer."""
+    traced = is_compiling() or torch.jit.is_tracing()
+    return isinstance(boxes, Tensor) and not traced and boxes.numel() == 0
 
 
 @fake_kernel("nms")
@@ -136,24 +185,38 @@ def _onnx_nms(
     limit = count if max_output is None else max_output
     kept = nms_keep_mask(ranked[None], ranks[None], iou_threshold, limit)[0].any(0)
     if max_output is not None:
-        kept = kept & (kept.long().cumsum(0) <= max_output)
+        kept = kept & (running_count(kept) <= max_output)
     return order[kept.nonzero()[:, 0]]
 
 
 def _ranking(scores: Tensor) -> Tensor:
     """Descending score, then ascending index, with NaN after even -inf."""
-    count, unordered = scores.shape[0], scores.isnan()
-    _, order = top_k(widened(scores).masked_fill(unordered, -math.inf), count)
-    return order[top_k((~unordered).float()[order], count)[1]]
+    scores = widened(scores)
+    ordered = _is_number(scores)
+    order = descending_order(scores.where(ordered, -math.inf))
+    return order[true_first(ordered[order])]
+
+
+def _is_number(values: Tensor) -> Tensor:
+    """Not by IsNaN, after which OpenVINO's Where gives zeros for widened float16."""
+    return values >= -math.inf
 
 
 def _members(ids: Tensor) -> Tensor:
     """[G, N]: which boxes are in each group. All NaNs are one group."""
     if not ids.is_floating_point():
         ids = ids.long()
-        return torch.eq(ids, ids.unique()[:, None])
-    ids, unnamed = ids.double(), ids.isnan()
-    return torch.cat([ids == ids.masked_fill(unnamed, 0).unique()[:, None], unnamed[None]])
+        return torch.eq(ids, _distinct(ids)[:, None])
+    ids = widened(ids)
+    named = _is_number(ids)
+    ids = ids.where(named, 0)
+    return torch.cat([(ids == _distinct(ids)[:, None]) & named, ~named[None]])
+
+
+def _distinct(ids: Tensor) -> Tensor:
+    """TensorRT has no Unique."""
+    ordered = ids.topk(ids.shape[0]).values
+    return ordered[(starts_of_runs(ordered) | (places_of(ids) == 0)).nonzero()[:, 0]]
 
 
 @script_form(nms)
