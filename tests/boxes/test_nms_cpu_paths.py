@@ -1,4 +1,4 @@
-"""How the CPU's NMS chooses its BVH, and how its `multiclass_nms` selects and batches candidates."""
+"""How NMS chooses its BVH on the CPU, and how `multiclass_nms` selects and batches candidates."""
 
 import math
 
@@ -36,7 +36,12 @@ def laid_out(scores, by_class):
 
 @pytest.mark.parametrize(
     ("count", "per_object", "limit", "bvh"),
-    [(1000, 1, None, False), (4000, 1, None, True), (4000, 1, 900, False), (9000, 900, None, False)],
+    [
+        (1000, 1, None, False),
+        (4000, 1, None, True),
+        (4000, 1, 900, False),
+        (9000, 900, None, False),
+    ],
 )
 def test_the_bvh_is_chosen_by_the_pairs_ahead(count, per_object, limit, bvh):
     with threads(1), expecting("cpu", {BVH: bvh}):

@@ -68,7 +68,7 @@ class CandidateQueue {
   // A full buffer keeps only about half, so four times pre_nms_top_k is always enough.
   void set_capacity(int64_t wanted) {
     const int64_t enough = int64_t{4} * (problem_->max_candidates - taken_);
-    capacity_ = max(min(wanted, enough), 4 * kPivotSamples);
+    capacity_ = max(min(wanted, enough), int64_t{4} * kPivotSamples);
   }
 
   // Each scan holds more, up to a fixed share of the scores, which bounds the number of scans.
