@@ -88,8 +88,9 @@ class BackwardPlan {
 
     const Bands bands = choose_bands(maps, depth, load, staged);
     const bool banded = variants::backward_bands.record(bands.rows() < maps.height);
-    // A band that its own task clears is then in cache.
-    const bool clears = banded && (maps.stride_c != 1 || depth == maps.channels);
+    // A small tile that its own task clears is then in that core's cache.
+    const bool fits = banded || (busy && area * depth * sizeof(T) <= tuning::kTileBytes);
+    const bool clears = fits && (maps.stride_c != 1 || depth == maps.channels);
     const bool prefilled = staged ? load.sparse : !clears;
     if (prefilled) zero_rows(maps, image, {0, maps.height});
     const auto add_tiles = [&](Span rows, Buckets::Items reaching, int row_mask) {

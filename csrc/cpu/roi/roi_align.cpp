@@ -30,9 +30,10 @@ class AlignPooler {
     return reads(grid, footprint);
   }
 
-  // It lays out the taps, and perhaps transposes the bins.
+  // It lays out the taps, and fetches all the bins.
   static double adds_per_revisit(const AlignGrid& grid) {
-    return tuning::kAddsPerAxisBin * (grid.height + grid.width) + 0.5 * grid.height * grid.width;
+    return tuning::kAddsPerAxisBin * (grid.height + grid.width) +
+           tuning::kAddsPerBinFetch * grid.height * grid.width;
   }
 
   static bool adds_densely(const AlignGrid& /*grid*/, const Footprint& /*footprint*/) {

@@ -91,8 +91,10 @@ constexpr int kForcedBandRows = 4;
 // A task lays out those of this many ROIs.
 constexpr int kSharedTapsMinRatio = 16;
 constexpr int kSharedTapsPerTask = 64;
-// Laying out the taps of a row or a column of bins costs about this many additions.
+// Laying out the taps of a row or a column of bins costs about this many additions, and fetching a
+// bin's gradient this many.
 constexpr double kAddsPerAxisBin = 4;
+constexpr double kAddsPerBinFetch = 2;
 // ROIAlign's line buffer holds at most this many values. It is used if the bins have this many taps
 // for 100 columns or, in several NCHW channels, this many in all.
 constexpr int64_t kMaxLineBuffer = 1 << 16;
