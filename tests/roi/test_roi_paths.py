@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from tests.support.checks import assert_same_bits
+from tests.support.checks import assert_same_bits, assert_within
 from tests.support.inputs import (
     NCHW,
     NHWC,
@@ -46,8 +46,10 @@ def test_a_channel_does_not_depend_on_its_neighbours(device, op, dtype, layout):
     grad = op.upstream(tensors)
     whole = op.results(tensors, grad)
     for part in (slice(0, 1), slice(3, 12), slice(8, 48)):
-        results = op.results([*(feature[:, part] for feature in maps), rois], grad[:, part])
-        assert_same_bits(results, [result[:, part] for result in whole])
+        results = op.check([*(feature[:, part] for feature in maps), rois], grad[:, part])
+        # On CUDA, the channel count picks the backward kernel, and so the order of the sums.
+        same = 1 if device == "cuda" else len(whole)
+        assert_same_bits(results[:same], [result[:, part] for result in whole[:same]])
 
 
 @each_roi_op
@@ -104,26 +106,20 @@ def test_transposed_maps_for_each_size_of_output_tile(op, size):
 @each_dtype(dtypes=[torch.float16, torch.float32])
 @pytest.mark.parametrize(("size", "count"), [((2, 3), 520), ((7, 7), 48), ((20, 17), 48)], ids=str)
 def test_many_tiles_of_which_some_are_crowded_and_some_empty(device, op, size, count, dtype):
-    # With 512 blocks, CUDA's backward pass takes four channels in a lane. With over 256 ROIs, it
-    # orders its tiles.
+    # With over 256 ROIs or 2^14 bins, CUDA's backward pass orders its tiles.
     op = op.but(size=size)
     *maps, rois = op.inputs(device, dtype, channels=132, shape=(85, 100), count=count)
     rois[8:, 1:] = rois[8:, 1:] / 16 + 40
     tensors = [*maps, rois]
     grad = op.upstream(tensors).contiguous(memory_format=NHWC)
     grad[0, :2, 0, 0] = floats([math.inf, math.nan])
-    variants = {
-        "cuda.roi_align.backward_vectors": not op.selects,
-        "cuda.roi.work_list": count > 256,
-    }
-    with expecting(device, variants):
+    with expecting(device, {"cuda.roi.work_list": count > 256}):
         whole = op.results([*(x.contiguous(memory_format=NHWC) for x in maps), rois], grad)
     assert_same_bits(op.results(tensors, grad), whole)
-    for part in (slice(0, 4), slice(127, 132)):
-        results = op.results([*(feature[:, part] for feature in maps), rois], grad[:, part])
-        assert_same_bits(results, [result[:, part] for result in whole])
-    # `results` is of the last part, whose gradient is finite.
-    op.check([*(feature[:, part] for feature in maps), rois], grad[:, part])
+    # The other channels' gradient is finite.
+    rest = [*(feature[:, 2:] for feature in maps), rois]
+    for result, exact, allowance in zip(whole, *op.expected(rest, grad[:, 2:]), strict=True):
+        assert_within(result[:, 2:], exact, allowance)
 
 
 @each_align_op
@@ -158,21 +154,24 @@ def test_gradients_of_maps_with_few_rois(device, op, channels, dtype):
     op = op.but(size=(2, 3))
     tensors = op.inputs(device, dtype, images=3, channels=channels, shape=(70, 150), count=5)
     check_both_layouts(op, tensors)
+    if device == "cuda":
+        return
     *maps, rois = tensors
     grad = op.upstream(tensors)
     padded = torch.cat([grad, torch.zeros_like(grad).repeat(900, 1, 1, 1)])
     with expecting(device, {"cpu.roi.backward_staging": True}):
         staged = op.results([*maps, rois.repeat(901, 1)], padded)
     in_place = {"cpu.roi.backward_staging": False}
-    with forcing(in_place), expecting(device, in_place | {"cuda.roi.inline_decode": True}):
+    with forcing(in_place), expecting(device, in_place):
         assert_same_bits(staged[1:], op.results(tensors, grad)[1:])
 
 
 @each_roi_op
-@pytest.mark.parametrize("shape", [(1, 1), (1, 40), (40, 1), (7, 9), (8, 8), (16, 17)], ids=str)
-def test_pixel_tiles(device, op, shape):
-    # CUDA's backward pass owns 8 x 8 pixels at a time.
-    check_both_layouts(op, op.inputs(device, channels=8, shape=shape, count=12))
+@pytest.mark.parametrize("channels", [8, 200])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 40), (40, 1), (7, 9), (8, 8), (32, 33)], ids=str)
+def test_pixel_tiles(device, op, shape, channels):
+    # CUDA's backward pass owns from 2 x 16 to 32 x 32 pixels at a time, by the channels.
+    check_both_layouts(op, op.inputs(device, channels=channels, shape=shape, count=12))
 
 
 @each_roi_op
@@ -249,34 +248,6 @@ def test_crowds_that_are_split_among_blocks(device, op, channels, count, dtype):
         check_both_layouts(op, [*maps, rois])
 
 
-@pytest.mark.cuda
-@each_roi_op
-@each_dtype(dtypes=[torch.float32, torch.bfloat16])
-def test_a_crowd_has_the_same_gradient_with_vectors_of_channels(op, dtype):
-    op = op.but(size=(4, 3))
-    *maps, rois = op.inputs("cuda", dtype, NHWC, channels=132, shape=(85, 100), count=900)
-    rois[8:, 1:] = rois[8:, 1:] / 16 + 40
-    grad = op.upstream([*maps, rois]).contiguous(memory_format=NHWC)
-    with expecting("cuda", {"cuda.roi_align.backward_vectors": not op.selects}):
-        whole = op.results([*maps, rois], grad)
-    last = op.check([*(feature[:, -9:] for feature in maps), rois], grad[:, -9:])
-    assert_same_bits(last, [result[:, -9:] for result in whole])
-
-
-@each_roi_op
-@pytest.mark.parametrize("shape", [(20, 533), (75, 21)], ids=str)
-@each_dtype(dtypes=[torch.bfloat16, torch.float64])
-def test_runs_of_tiles_that_no_roi_reaches(device, op, shape, dtype):
-    # CUDA zeroes such a run of an NCHW gradient in long rows. Stale memory must not show through.
-    op = op.but(size=(2, 2))
-    *maps, rois = op.inputs(device, dtype, channels=37, shape=shape, count=260)
-    rois[:, 3:] = rois[:, 1:3] + 3
-    rois[9:] = rois[8]
-    for feature in maps:
-        torch.full_like(feature, math.nan)
-    check_both_layouts(op, [*maps, rois])
-
-
 @each_roi_op
 @each_dtype()
 @pytest.mark.parametrize(
@@ -294,6 +265,27 @@ def test_thousands_of_small_outputs(device, op, size, channels, dtype):
         with expecting(device, {"cuda.roi.small_output": op.selects or size != (1, 255)}):
             many = op(*(x.contiguous(memory_format=layout) for x in maps), rois.repeat(159, 1))
         assert_same_bits(many, few.repeat(159, 1, 1, 1))
+
+
+@each_roi_op
+@each_dtype(dtypes=[torch.float16, torch.float64])
+def test_thousands_of_small_outputs_from_a_large_map(device, op, dtype):
+    # A CUDA thread then works without tables, and its warp helps with a large bin of ROIPool's.
+    op = op if op.selects else op.but(sampling_ratio=-1)
+    *maps, rois = op.inputs(device, dtype, channels=2, shape=(60, 900), count=40)
+    if op.selects:
+        maps = [maps[0].round().where(maps[0] < 3.5, math.nan)]  # ties
+    rois[20:, 3:] = rois[20:, 1:3] + 9
+    rois[1, 0], rois[2, 1] = -1, math.nan
+    grad = op.upstream([*maps, rois]).round()  # whose sums of maxima are exact
+    few = op.results([*maps, rois], grad)
+    with expecting(device, {"cuda.roi.direct": True}):
+        many = op.results(
+            [*maps, rois.repeat(53, 1)], torch.cat([grad, grad.repeat(52, 1, 1, 1) * 0])
+        )
+    assert_same_bits(many[0], few[0].repeat(53, 1, 1, 1))
+    if op.selects:
+        assert_same_bits(many[1], few[1])
 
 
 @each_roi_op

@@ -22,7 +22,13 @@ NEEDS = {
     "cuda.roi_align.backward_vectors": ["cuda.roi.transpose_grad"],
     "cuda.roi.splits": ["cuda.roi.work_list"],
 }
-MOVE_THE_ROUNDING = {"cuda.roi.work_list", "cuda.roi.splits"}
+MOVE_THE_ROUNDING = {
+    "cuda.roi.binning",
+    "cuda.roi.work_list",
+    "cuda.roi.splits",
+    "cuda.roi.narrow",
+    "cuda.roi_pool.sorted_scatter",
+}
 # Chosen by shared memory's size alone. test_roi_paths.py reaches it.
 UNFORCED = {"cuda.roi.nchw_spill"}
 

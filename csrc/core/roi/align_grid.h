@@ -41,6 +41,16 @@ class AlignAxis {
   // Holds every tap of every bin.
   OPS_INLINE Span footprint() const { return footprint_; }
 
+  // Whether its bins run towards lower pixels.
+  OPS_INLINE bool is_flipped() const { return bin_size_ < 0; }
+
+  // Bounds the pixels from a bin's first tap to its last. A margin covers the rounding.
+  OPS_INLINE double max_bin_pixels() const {
+    if (samples_ == 0) return 0;
+    const double reach = fabs(bin_size_) - over_samples(fabs(bin_size_));
+    return ceil(reach + 0x1p-10) + 2;
+  }
+
   // Holds every bin that has a tap in `pixels`.
   OPS_INLINE Span bins_overlapping(Span pixels) const {
     if (fabs(bin_size_) < 0x1p-20) return {0, bins_};
@@ -73,7 +83,7 @@ class AlignAxis {
       last = first_sample(bin, [&](double position) { return position > size_; });
     }
 
-    const double share = 1.0 / static_cast<double>(samples_);
+    const double share = over_samples(1);
     const double step = fabs(bin_size_) * share;
     const auto flush = [&](int pixel, double total) {
       const auto weight = static_cast<T>(total * share);
@@ -137,7 +147,13 @@ class AlignAxis {
   // The position of the bin's `i`-th lowest sample, rounded as torchvision rounds it.
   OPS_INLINE double sample(int bin, int64_t i) const {
     const auto index = static_cast<double>(bin_size_ < 0 ? samples_ - 1 - i : i);
-    return start_ + bin * bin_size_ + (index + 0.5) * bin_size_ / static_cast<double>(samples_);
+    return start_ + bin * bin_size_ + over_samples((index + 0.5) * bin_size_);
+  }
+
+  // The usual counts give the same bits without a division, which takes a GPU ten instructions.
+  OPS_INLINE double over_samples(double value) const {
+    if (samples_ <= 2) return samples_ == 1 ? value : value * 0.5;
+    return value / static_cast<double>(samples_);
   }
 
   template <typename Predicate>
@@ -178,13 +194,12 @@ struct AlignGrid {
   int sampling_ratio;  // samples per bin and axis, or 0 for one per pixel
   bool aligned;
 
+  OPS_INLINE AlignAxis axis(bool vertical, double low, double high, int size) const {
+    return {low, high, vertical ? height : width, sampling_ratio, aligned, size};
+  }
+
   OPS_INLINE AlignAxis axis(bool vertical, const Roi& roi, int size) const {
-    return {vertical ? roi.y1 : roi.x1,
-            vertical ? roi.y2 : roi.x2,
-            vertical ? height : width,
-            sampling_ratio,
-            aligned,
-            size};
+    return axis(vertical, vertical ? roi.y1 : roi.x1, vertical ? roi.y2 : roi.x2, size);
   }
 
   OPS_INLINE AlignAxis rows(const Roi& roi, int size) const { return axis(true, roi, size); }

@@ -58,9 +58,12 @@ struct PoolGrid {
   int height;
   int width;
 
+  OPS_INLINE PoolAxis axis(bool vertical, double low, double high, int size) const {
+    return {low, high, vertical ? height : width, size};
+  }
+
   OPS_INLINE PoolAxis axis(bool vertical, const Roi& roi, int size) const {
-    return {vertical ? roi.y1 : roi.x1, vertical ? roi.y2 : roi.x2, vertical ? height : width,
-            size};
+    return axis(vertical, vertical ? roi.y1 : roi.x1, vertical ? roi.y2 : roi.x2, size);
   }
 
   OPS_INLINE PoolAxis rows(const Roi& roi, int size) const { return axis(true, roi, size); }

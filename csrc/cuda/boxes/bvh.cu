@@ -39,7 +39,8 @@ __device__ __forceinline__ void write_parent(const Node<T>& child, Node<T>& pare
 // A full block makes 32 siblings, so a node that exists has all its children, if only empty.
 template <typename T>
 __global__ void __launch_bounds__(kFullBlock)
-    leaves_kernel(Overlap<T> overlap, BoxList<T> ranked, KeyedItems sorted, int count, Bvh<T> bvh) {
+    leaves_kernel(Overlap<T> overlap, BoxList<T> ranked, KeyedItems<uint64_t> sorted, int count,
+                  Bvh<T> bvh) {
   const int place = blockIdx.x * kFullBlock + threadIdx.x;
   Candidate<T> candidate = Candidate<T>::absent();
   Node<T> node = empty_node<T>();
@@ -67,7 +68,7 @@ template <typename T>
 Bvh<T> build_bvh(const Overlap<T>& overlap, const BoxList<T>& ranked, int count, Context& context) {
   const int key_bits = kKeyBitsInGroup + (ranked.groups ? kGroupHashBits : 0);
   const BvhKey<T> key_of = {overlap, ranked, count / tuning::kTopRankedDivisor};
-  const KeyedItems sorted = sort_by(key_of, count, key_bits, context);
+  const auto sorted = sort_by<uint64_t>(key_of, count, key_bits, context);
 
   const int blocks = ceil_div(count, kFullBlock);
   const int leaves = blocks * kWarpSize;

@@ -49,7 +49,8 @@ RankedBoxes<T> allocate_ranked(int count, bool grouped, Context& context) {
 
 const int* rows_by_score(const View2d& scores, Context& context) {
   return visit_score_key(scores.dtype, [&](auto key) {
-    return sort_by(ScoreKey<decltype(key)>{scores}, scores.rows, 8 * sizeof(key), context).items;
+    using Key = decltype(key);
+    return sort_by<Key>(ScoreKey<Key>{scores}, scores.rows, 8 * sizeof(key), context).items;
   });
 }
 

@@ -19,7 +19,7 @@ struct GroupKey {
 // Boxes are known by their place in `by_group`, whose pointers are null if there is one group.
 template <typename T>
 struct SoftNmsState {
-  KeyedItems by_group;
+  KeyedItems<uint64_t> by_group;
   AlignedBox<T>* boxes;
   T* scores;
   T* final_scores;  // by row
@@ -105,7 +105,8 @@ void choose(const SoftNms& problem, int* length, Context& context) {
   const int count = problem.boxes.rows;
   const bool grouped = problem.grouped();
   const SoftNmsState<T> state = {
-      grouped ? sort_by(GroupKey{problem.groups}, count, 64, context) : KeyedItems{},
+      grouped ? sort_by<uint64_t>(GroupKey{problem.groups}, count, 64, context)
+              : KeyedItems<uint64_t>{},
       context.allocate<AlignedBox<T>>(count), context.allocate<T>(count),
       context.allocate<T>(count)};
   const int max_threads = grouped ? tuning::kSoftNmsGroupThreads : kFullBlock;

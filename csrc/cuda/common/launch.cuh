@@ -24,6 +24,10 @@ inline cudaStream_t stream_of(const Context& context) {
   return static_cast<cudaStream_t>(context.stream());
 }
 
+// With more shared memory than this, a kernel would have to opt in on each device. The rest of the
+// 48 KiB is for its static variables.
+constexpr int kMaxSharedBytes = 47 << 10;
+
 struct LaunchConfig {
   int64_t blocks_x;
   int64_t blocks_y;

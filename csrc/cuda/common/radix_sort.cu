@@ -5,8 +5,9 @@
 
 namespace detection_ops::cuda {
 
-KeyedItems sort_pairs(KeyedItems unsorted, int count, int bits, Context& context) {
-  cub::DoubleBuffer<uint64_t> keys(unsorted.keys, context.allocate<uint64_t>(count));
+template <typename Key>
+KeyedItems<Key> sort_pairs(KeyedItems<Key> unsorted, int count, int bits, Context& context) {
+  cub::DoubleBuffer<Key> keys(unsorted.keys, context.allocate<Key>(count));
   cub::DoubleBuffer<int> items(unsorted.items, context.allocate<int>(count));
   size_t bytes = 0;
   const auto sort = [&](void* scratch) {
@@ -17,5 +18,8 @@ KeyedItems sort_pairs(KeyedItems unsorted, int count, int bits, Context& context
   sort(context.allocate<char>(static_cast<int64_t>(bytes)));
   return {keys.Current(), items.Current()};
 }
+
+template KeyedItems<uint32_t> sort_pairs(KeyedItems<uint32_t>, int, int, Context&);
+template KeyedItems<uint64_t> sort_pairs(KeyedItems<uint64_t>, int, int, Context&);
 
 }  // namespace detection_ops::cuda

@@ -34,7 +34,20 @@ __device__ __forceinline__ Vec<T, kWidth> load_if(bool wanted, const T* from) {
   return bit_cast<Vec<T, kWidth>>(bits);
 }
 
+// From L2, for what another block has written during this launch.
+template <typename Value>
+__device__ __forceinline__ Value load_coherent(const Value* from) {
+  using Bits = Word<min(alignof(Value), 16)>;
+  Vec<Bits, sizeof(Value) / sizeof(Bits)> words;
+#pragma unroll
+  for (int i = 0; i < sizeof(Value) / sizeof(Bits); ++i) {
+    words.at[i] = __ldcg(reinterpret_cast<const Bits*>(from) + i);
+  }
+  return bit_cast<Value>(words);
+}
+
 constexpr int kCacheLine = 128;
+constexpr int kSectorBytes = 32;
 
 // Starts to bring a cache line into L2.
 __device__ __forceinline__ void prefetch(const void* address) {
@@ -66,11 +79,45 @@ __device__ __forceinline__ void store_streaming(T* to, const Value& value) {
   __stcs(reinterpret_cast<Bits*>(to), bit_cast<Bits>(value));
 }
 
+// Only for whole sectors. A part of one must stay in L2 until the rest comes, or be read from
+// memory.
+template <typename T, typename Value>
+__device__ __forceinline__ void store_streaming_if(bool streams, T* to, const Value& value) {
+  using Bits = Word<sizeof(Value)>;
+  streams ? store_streaming(to, value) : __stwb(reinterpret_cast<Bits*>(to), bit_cast<Bits>(value));
+}
+
+// To any address, in one instruction where that is aligned. Unless `both`, only the first.
+template <typename T>
+__device__ __forceinline__ void store_pair(T* to, const Vec<T, 2>& pair, bool both) {
+  const bool whole = both && reinterpret_cast<uintptr_t>(to) % sizeof(pair) == 0;
+  if (whole) store_streaming_if(false, to, pair);
+  if (!whole) store_streaming_if(false, to, pair.at[0]);
+  if (!whole && both) store_streaming_if(false, to + 1, pair.at[1]);
+}
+
 template <typename T, int kWidth>
 __device__ __forceinline__ Vec<T, kWidth> narrow_each(const Vec<Wide<T>, kWidth>& values) {
   Vec<T, kWidth> result;
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) result.at[i] = narrow<T>(values.at[i]);
+  return result;
+}
+
+// For a vector that was loaded whole.
+template <typename T, int kWidth>
+__device__ __forceinline__ Vec<Wide<T>, kWidth> widen_words(const Vec<T, kWidth>& values) {
+  Vec<Wide<T>, kWidth> result;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) {
+    // The compiler would unpack the upper half of each word, and then shift it back.
+    if constexpr (std::is_same_v<T, BFloat16> && kWidth > 1) {
+      const uint32_t word = bit_cast<Vec<uint32_t, kWidth / 2>>(values).at[i / 2];
+      result.at[i] = bit_cast<float>(i % 2 == 0 ? word << 16 : word & 0xffff0000U);
+    } else {
+      result.at[i] = widen(values.at[i]);
+    }
+  }
   return result;
 }
 

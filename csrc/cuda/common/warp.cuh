@@ -16,6 +16,14 @@ __device__ __forceinline__ int warp_id() {
   return threadIdx.x / kWarpSize;
 }
 
+// threadIdx.x, read afresh. The compiler would hoist all that follows from it out of a long loop,
+// and then spill that.
+__device__ __forceinline__ int unhoisted_thread_id() {
+  int id;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(id));
+  return id;
+}
+
 __device__ __forceinline__ unsigned ballot(bool condition) {
   return __ballot_sync(kFullMask, condition);
 }
@@ -72,6 +80,14 @@ __device__ __forceinline__ T warp_reduce(T value, const Combine& combine) {
     value = combine(value, shuffle(value, lane_id() ^ distance));
   }
   return value;
+}
+
+__device__ __forceinline__ int warp_sum(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(kFullMask, value);
+#else
+  return warp_reduce(value, [](int a, int b) { return a + b; });
+#endif
 }
 
 // The inclusive prefix sum over a warp.

@@ -38,7 +38,7 @@ class Workspace {
     int64_t offset;
   };
 
-  std::array<Place, 10> places_ = {};
+  std::array<Place, 12> places_ = {};
   int count_ = 0;
   int64_t bytes_ = 0;
 };

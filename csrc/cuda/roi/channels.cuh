@@ -12,6 +12,17 @@ namespace detection_ops::cuda {
 template <int kWidth>
 using Offset = std::conditional_t<kWidth == 1, uint64_t, uint32_t>;
 
+// Of a pixel's first channel, in vectors of kWidth.
+template <int kWidth>
+__device__ __forceinline__ Offset<kWidth> offset_in_vectors(const View4d& maps, unsigned n,
+                                                            unsigned y, unsigned x) {
+  const auto in_vectors = [](uint64_t stride) {
+    return static_cast<Offset<kWidth>>(stride / kWidth);
+  };
+  return n * in_vectors(maps.stride_n) + y * in_vectors(maps.stride_y) +
+         x * in_vectors(maps.stride_x);
+}
+
 inline bool fits_32_bits(const View4d& maps) {
   return maps.offset(0, maps.channels, maps.height, maps.width) <= UINT32_MAX;
 }

@@ -13,8 +13,10 @@ constexpr int kNhwcMinChannels = 8;
 constexpr int kNhwcMinBins = 4;
 // NCHW maps are transposed for the NHWC kernel if the output has this many elements, and the maps
 // at most this many pixels for each ROI. ROIPool gains sooner, as its NCHW passes also track rows.
+// So do halves, which the NCHW kernel reads no faster than floats.
 constexpr int64_t kTransposeFeaturesMinOutputs = int64_t{1} << 23;
-constexpr int kAlignTransposeMaxPixelsPerRoi = 16;
+template <typename T>
+constexpr int kAlignTransposeMaxPixelsPerRoi = sizeof(T) == 2 ? 96 : 16;
 constexpr int kPoolTransposeMaxPixelsPerRoi = 128;
 
 constexpr int kNhwcThreads = 256;
@@ -33,6 +35,8 @@ constexpr int kNchwWideThreads = 256;
 // An ROI is split until the grid has about this many blocks, and none more than this many outputs.
 constexpr int kNchwTargetBlocks = 1024;
 constexpr int kNchwMaxOutputsPerBlock = 4096;
+// With this many blocks, an earlier launch fills the tables that they share.
+constexpr int kPrepareMinBlocks = 6144;
 // Shared memory for the vertical pass's partials.
 constexpr int kNchwPartialBytes = 20 << 10;
 
@@ -41,23 +45,51 @@ constexpr int kSmallThreads = 256;
 // The kernel for small outputs needs this many ROIs, and at most this many columns for each bin.
 constexpr int kSmallMinRois = 2048;
 constexpr int kSmallMaxBinColumns = 16;
+// Failing the latter, the direct kernel runs if the maps have at most this many pixels for each
+// bin.
+constexpr int kDirectMaxPixelsPerBin = 1024;
+// There, a whole warp takes a bin of ROIPool's with more pixels than this.
+constexpr int kDirectMaxThreadPixels = 128;
 
 // Their backward kernels.
 
-// An NCHW gradient of this many elements is transposed first. Fewer are worth a launch if lanes can
-// then take vectors of channels.
-constexpr int64_t kAlignTransposeMinElements = int64_t{1} << 21;
-constexpr int64_t kPoolTransposeMinElements = int64_t{1} << 23;
-constexpr int64_t kVectorTransposeMinElements = int64_t{1} << 19;
+// ROIAlign transposes an NCHW gradient of this many elements, unless the maps have fewer than this.
+constexpr int64_t kTransposeGradMinElements = int64_t{1} << 19;
+constexpr int64_t kTransposeGradMinMapElements = int64_t{1} << 19;
+// With this many rows and columns of bins in all, an earlier launch stores their taps.
+constexpr int kStoredTapsMinLines = 4096;
 constexpr int kAlignBackwardWarps = 8;
-// With fewer blocks than this, a lane takes one channel and not a vector of them.
-constexpr int kBackwardVectorMinBlocks = 512;
-// With at most this many blocks and no work list, each block decodes the ROIs for itself.
-constexpr int kInlineDecodeMaxBlocks = 2048;
+// With a smaller gradient, a lane of the wide kernel takes one channel, for more blocks.
+constexpr int64_t kWideVectorMinElements = int64_t{1} << 21;
+// Shared memory for ROIAlign's table of taps.
+constexpr int kTapTableBytes = 24 << 10;
+// A sparse gradient of this many elements is cleared first, and at least this many blocks loop over
+// its tiles.
+constexpr int64_t kSparseMinElements = int64_t{1} << 22;
+constexpr int kSparseBlocks = 4096;
 
-// The next group decides the splits (see schedule.cuh), so a change also moves the rounding of
-// sums.
+// The next group decides the order of the sums, so a change also moves their rounding.
 
+// ROIAlign's tiles have up to this many strips, if that leaves this many blocks, and no more than
+// this many ROIs for each tile.
+constexpr int kMaxStrips = 4;
+constexpr int kTallTileMinBlocks = 1024;
+constexpr int kTallTileMaxRois = 2;
+// With more pixels than this for each bin, ROIs are sparse.
+constexpr int kSparsePixelsPerBin = 32;
+// ROIPool sorts its bins from this many pixels for each, if the maps have this many elements. A
+// thread then sums this many by itself.
+constexpr int kSortMinPixelsPerBin = 12;
+constexpr int64_t kSortMinMapElements = int64_t{1} << 23;
+constexpr int kSerialSegment = 8;
+// The most channels for the narrow kernels.
+constexpr int kNarrowMaxChannels = 32;
+constexpr int kPoolNarrowMaxChannels = 12;
+// ROIs are binned if the blocks would otherwise test this many. They are taken to come by image, of
+// up to this many images.
+constexpr int64_t kBinningMinTests = int64_t{1} << 25;
+constexpr int kBinningMaxImages = 8;
+constexpr int kTypicalSlabChannels = 128;
 // With more ROIs than this, or more bins in all, the tiles get a work list and may be split.
 constexpr int kUnscheduledMaxRois = 256;
 constexpr int kUnscheduledMaxBins = 1 << 14;
@@ -70,7 +102,7 @@ constexpr int kSplitCostDivisor = 140;
 constexpr int kMinSplitTileCost = 384;
 constexpr int kMaxUnsplitTileCost = 1024;
 // The splits of one tile, and of all.
-constexpr int kMaxSplits = 32;
+constexpr int kMaxSplits = 255;
 constexpr int kMaxPartials = 4096;
 
 // Loads that a thread has in flight before it uses the first.
@@ -85,6 +117,5 @@ constexpr int kPoolMinBlocksPerSm = 4;
 constexpr int kTransposingMinBlocksPerSm = 4;
 constexpr int kNchwMinBlocksPerSm = 3;  // of kNchwWideThreads
 constexpr int kAlignBackwardMinBlocksPerSm = 3;
-constexpr int kAlignNarrowMinBlocksPerSm = 4;
 constexpr int kPoolBackwardMinBlocksPerSm = 4;
 }  // namespace detection_ops::cuda::tuning

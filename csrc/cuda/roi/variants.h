@@ -7,6 +7,8 @@ namespace detection_ops::cuda::variants {
 
 // forward/small_output.cuh.
 inline Variant small_output("cuda.roi.small_output");
+// forward/direct.cuh.
+inline Variant direct("cuda.roi.direct");
 // forward/nhwc.cuh for NHWC features, instead of the kernel for any strides.
 inline Variant nhwc("cuda.roi.nhwc");
 // Likewise for NCHW features, after a transpose.
@@ -17,17 +19,28 @@ inline Variant nhwc_vectors("cuda.roi.nhwc_vectors");
 inline Variant nchw_vectors("cuda.roi.nchw_vectors");
 // Its table is in global memory. It cannot be turned off, as shared memory is then too small.
 inline Variant nchw_spill("cuda.roi.nchw_spill");
-// Transposes an NCHW gradient before gathering from it.
+// An earlier launch fills its tables, instead of each block.
+inline Variant prepared_tables("cuda.roi.prepared_tables");
+// Transposes an NCHW gradient: ROIAlign before gathering from it, and ROIPool as it does.
 inline Variant transpose_grad("cuda.roi.transpose_grad");
-// Each backward block decodes the ROIs, instead of an earlier launch.
-inline Variant inline_decode("cuda.roi.inline_decode");
+// A thread loads several channels at a time, instead of one.
+inline Variant backward_vectors("cuda.roi_align.backward_vectors");
+// backward/bin_taps.cuh.
+inline Variant stored_taps("cuda.roi_align.stored_taps");
+// Clears the gradient, and then skips the tiles that no ROI overlaps.
+inline Variant clear_first("cuda.roi.clear_first");
+
+// Unlike the others, these move the rounding of sums.
+
+// Bins the ROIs in backward/loose_grid.cuh.
+inline Variant binning("cuda.roi.binning");
 // Orders the tiles by cost, and lets them be split.
 inline Variant work_list("cuda.roi.work_list");
-// Sets aside a workspace for splits. Unlike the others, this and work_list move the rounding.
+// Sets aside a workspace for splits.
 inline Variant splits("cuda.roi.splits");
-// For a few channels, a lane loads a bin, instead of a channel.
-inline Variant narrow_list("cuda.roi_align.narrow_list");
-// A lane takes four channels, instead of one.
-inline Variant backward_vectors("cuda.roi_align.backward_vectors");
+// backward/roi_pool_sort.cu.
+inline Variant sorted_scatter("cuda.roi_pool.sorted_scatter");
+// For few channels: larger tiles, in which a warp works on several pixels at a time.
+inline Variant narrow("cuda.roi.narrow");
 
 }  // namespace detection_ops::cuda::variants

@@ -6,24 +6,21 @@
 
 namespace detection_ops::cuda {
 
-constexpr int kScheduleThreads = 1024;
+constexpr int kScheduleThreads = 256;
 // Leaves room in an int to work with a tile's cost.
 constexpr int kMaxTileCost = 1 << 29;
 
 // Adds an ROI's cost to a difference array, where each of its rows of tiles begins and ends. A
 // tile's cost is then the prefix sum. There is a spare entry after the last tile.
-__device__ __forceinline__ void add_cost_deltas(const TileGrid& grid, const Roi& roi,
-                                                const Footprint& footprint, int bins, int* deltas) {
-  const Span down = {footprint.rows.begin / kTileSide, ceil_div(footprint.rows.end, kTileSide)};
-  const Span across = {footprint.columns.begin / kTileSide,
-                       ceil_div(footprint.columns.end, kTileSide)};
-  const int cost = tuning::kPerRoiOverheadBins + bins / max(down.size() * across.size(), 1);
-  int* row = deltas + grid.number_of(roi.level, roi.image, down.begin);
-  const int row_length = grid.across(roi.level);
+__device__ __forceinline__ void add_cost_deltas(const TileGrid& tiles, int level,
+                                                const TileRange& range, int bins, int* deltas) {
+  const int covered = max(range.rows.size() * range.columns.size(), 1);
+  const int cost = tuning::kPerRoiOverheadBins + bins / covered;
 #pragma unroll 1
-  for (int y = down.begin; y < down.end; ++y, row += row_length) {
-    atomicAdd(row + across.begin, cost);
-    atomicSub(row + across.end, cost);
+  for (int row = range.rows.begin; row < range.rows.end; ++row) {
+    int* own = deltas + tiles.first_in_row(level, row);
+    atomicAdd(own + range.columns.begin, cost);
+    atomicSub(own + range.columns.end, cost);
   }
 }
 
@@ -67,16 +64,6 @@ __device__ __forceinline__ int find_split_threshold(const int* costs, int tiles,
   }
 }
 
-// Where this lane's tile lies in a run of empty ones. The lanes have consecutive tiles.
-__device__ __forceinline__ Split empty_run(bool empty, bool starts_row) {
-  const unsigned all = ballot(empty);
-  const unsigned starts = ~(all & all << 1) | ballot(starts_row);
-  const int first = highest_bit(starts & (lanemask_lt() << 1 | 1));
-  const unsigned later = starts >> lane_id() >> 1;
-  const int end = later != 0 ? lane_id() + 1 + lowest_bit(later) : kWarpSize;
-  return {static_cast<uint8_t>(lane_id() - first), static_cast<uint8_t>(end - first)};
-}
-
 // Splits the costly tiles, and orders the work items by a counting sort. Those of less than the
 // mean cost stay in about their own order, for L2 locality. `costs` holds the deltas at first.
 __device__ __forceinline__ void build_work_list(const Schedule& schedule, int* costs) {
@@ -86,7 +73,7 @@ __device__ __forceinline__ void build_work_list(const Schedule& schedule, int* c
   const Partials& partials = schedule.partials;
   block_zero(places, kWarpSize);
   block_zero(&partials_used, 1);
-  block_zero(partials.arrivals, partials.count * schedule.by_slabs.value());
+  block_zero(partials.arrivals, schedule.arrivals());
   block_zero(schedule.work_list + tiles, partials.count);
   const unsigned total = integrate_costs(costs, tiles);
   const int max_cost = find_split_threshold(costs, tiles, total, partials.count);
@@ -106,18 +93,14 @@ __device__ __forceinline__ void build_work_list(const Schedule& schedule, int* c
   }
   __syncthreads();
 
-  for (int tile = threadIdx.x; tile - lane_id() < tiles; tile += kScheduleThreads) {
-    const bool empty = tile < tiles && costs[tile] == 0;
-    const Split run = empty_run(empty, empty && schedule.tiles.at(tile, 0).columns.begin == 0);
-    if (tile >= tiles) break;
+  for (int tile = threadIdx.x; tile < tiles; tile += kScheduleThreads) {
     const auto size = static_cast<uint8_t>(split_count(costs[tile], max_cost));
     const auto first_partial =
         static_cast<uint16_t>(size > 1 ? atomicAdd(&partials_used, size) : 0);
     WorkItem* items = schedule.work_list + reserve_items(tile, size);
 #pragma unroll 1
     for (uint8_t index = 0; index < size; ++index) {
-      items[index] = {static_cast<uint16_t>(tile), first_partial, empty ? run : Split{index, size},
-                      empty ? WorkKind::kZeros : WorkKind::kSums};
+      items[index] = {static_cast<uint16_t>(tile), first_partial, {index, size}, costs[tile] > 0};
     }
   }
 }

@@ -1,6 +1,7 @@
 // The forward pass of both ROI ops: picks the kernel that suits the maps.
 #pragma once
 
+#include "cuda/roi/forward/direct.cuh"
 #include "cuda/roi/forward/nchw.cuh"
 #include "cuda/roi/forward/nhwc.cuh"
 #include "cuda/roi/forward/small_output.cuh"
@@ -8,6 +9,29 @@
 #include "cuda/roi/variants.h"
 
 namespace detection_ops::cuda {
+
+// For ROIs with so few outputs that a block for each would be wasted. Returns whether it ran.
+template <typename T, typename Pooler>
+bool try_small_outputs(const RoiProblem& problem, const Pooler& pooler, const PoolerLimits& limits,
+                       Context& context) {
+  const View4d& pooled = problem.pooled;
+  if (pooled.area() * pooled.channels >= tuning::kSmallThreads) return false;
+  const bool many = pooled.count >= tuning::kSmallMinRois;
+  const bool narrow = pooled.channels < tuning::kNhwcMinChannels;
+  // A thread walks a whole bin. Bins are small if the limits say so, and else likely to be where
+  // there are many.
+  const bool small_bins = limits.columns <= pooled.width * tuning::kSmallMaxBinColumns;
+  const bool many_bins = count_pixels(problem.features) / tuning::kDirectMaxPixelsPerBin <=
+                         pooled.count * pooled.area();
+  if (limits.table_bytes <= kMaxSharedBytes / 8 &&
+      variants::small_output.choose(many && narrow && small_bins)) {
+    pool_small<T>(problem, pooler, limits, context);
+    return true;
+  }
+  if (!variants::direct.choose(many && narrow && many_bins)) return false;
+  pool_directly<T>(problem, pooler, context);
+  return true;
+}
 
 // NCHW maps with at most `max_pixels_per_roi` are read so often that a transpose to NHWC pays.
 template <typename T, typename Pooler>
@@ -22,10 +46,7 @@ void run_forward(const RoiProblem& problem, const Pooler& pooler, int max_pixels
     limits = {max(limits.table_bytes, own.table_bytes), max(limits.columns, own.columns)};
     if (maps.stride_c != 1) nchw_pixels += clamp(maps.area() * maps.count, 1, int64_t{1} << 50);
   }
-  if (can_pool_small(pooled, limits) &&
-      variants::small_output.choose(suits_pool_small(pooled, limits))) {
-    return pool_small<T>(problem, pooler, limits, context);
-  }
+  if (try_small_outputs<T>(problem, pooler, limits, context)) return;
   if (can_pool_nhwc(pooled, limits)) {
     const bool suits = suits_pool_nhwc(pooled);
     if (nchw_pixels == 0 && variants::nhwc.choose(suits)) {

@@ -51,7 +51,7 @@ NchwPlan plan_nchw(const View4d& pooled, const PoolerLimits& limits) {
 
   const bool tiny = plan.parts == 1 && pooled.area() * plan.vectors <= 2 * kWarpSize;
   const bool wide = limits.columns > tuning::kNchwWideThreads;
-  plan.threads = tiny ? kWarpSize : wide ? tuning::kNchwWideThreads : tuning::kNchwThreads;
+  plan.threads = tiny == wide ? tuning::kNchwThreads : tiny ? kWarpSize : tuning::kNchwWideThreads;
 
   const int64_t whole_part = int64_t{limits.columns} * plan.part_vectors * plan.part_rows;
   const auto usual =
@@ -151,7 +151,7 @@ template <typename T, int kWidth, typename Pooler>
 __global__ void __launch_bounds__(tuning::kNchwWideThreads, tuning::kNchwMinBlocksPerSm)
     nchw_kernel(const __grid_constant__ RoiBatch batch, const __grid_constant__ Pyramid features,
                 const __grid_constant__ Pooler pooler, const __grid_constant__ NchwPlan plan,
-                const __grid_constant__ View4d pooled) {
+                const __grid_constant__ View4d pooled, PreparedRois<Wide<T>> prepared) {
   constexpr int kMaxStrips = 1 << 15;  // keeps the count of their bins within an int
   extern __shared__ uint4 shared[];
   __shared__ Patch<T, kWidth> shared_patch;
@@ -163,15 +163,13 @@ __global__ void __launch_bounds__(tuning::kNchwWideThreads, tuning::kNchwMinBloc
                                                                      plan.partials);
 
   for (int k = batch.indices.begin + blockIdx.x; k < batch.indices.end; k += gridDim.x) {
-    prepare_roi<Wide<T>>(batch, k, features, pooler, table,
-                         [&](const Roi& roi, const View4d& maps, int width, Wide<T> fill) {
-                           const Columns columns = pooler.columns(roi, width);
-                           shared_patch = {{maps, roi.image},
-                                           columns,
-                                           FastDivmod(columns.count),
-                                           min(plan.partials / max(columns.count, 1), kMaxStrips),
-                                           fill};
-                         });
+    prepare_roi(batch, k, features, pooler, prepared, table, [&](const RoiHeader<Wide<T>>& roi) {
+      shared_patch = {{features.maps[roi.level], roi.image},
+                      roi.columns,
+                      FastDivmod(roi.columns.count),
+                      min(plan.partials / max(roi.columns.count, 1), kMaxStrips),
+                      roi.fill};
+    });
     const Patch<T, kWidth> patch = shared_patch;
     for (int part = blockIdx.y; part < plan.parts; part += gridDim.y) {
       pool_part(pooler, table, patch, plan, partials, pooled, k, part);
@@ -199,11 +197,19 @@ void launch_nchw(const RoiProblem& problem, const Pooler& pooler, NchwPlan plan,
     limit.blocks_y = min(limit.blocks_y, blocks / limit.blocks_x);
     plan.spilled = context.allocate<char>(limit.blocks_x * limit.blocks_y * plan.bytes);
   }
+  // A table must be small beside a block's output, which also keeps it within the bound on scratch.
+  const bool small_table = plan.table_bytes * plan.parts <= pooled.area() * pooled.channels;
+  const bool shared_often =
+      plan.parts > 1 && int64_t{pooled.count} * plan.parts >= tuning::kPrepareMinBlocks;
+  const auto prepared =
+      variants::prepared_tables.choose(small_table && shared_often)
+          ? prepare_rois<Wide<T>>(problem, problem.features, pooler, plan.table_bytes, context)
+          : PreparedRois<Wide<T>>{};
   for_each_batch(problem.rois, [&](const RoiBatch& batch) {
     LaunchConfig shape = limit;
     shape.blocks_x = min(limit.blocks_x, batch.indices.size());
     launch(nchw_kernel<T, kWidth, Pooler>, context, shape, batch, problem.features, pooler, plan,
-           pooled);
+           pooled, prepared);
   });
 }
 

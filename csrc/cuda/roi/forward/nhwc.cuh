@@ -41,11 +41,11 @@ __global__ void __launch_bounds__(tuning::kNhwcThreads, kTransposes
   T* tile = reinterpret_cast<T*>(shared);
   char* table = reinterpret_cast<char*>(shared) + (kTransposes ? tiling.shared_bytes : 0);
   const int k = batch.indices.begin + blockIdx.x;
-  prepare_roi<Wide<T>>(batch, k, features, pooler, table,
-                       [&](const Roi& roi, const View4d& maps, int /*width*/, Wide<T> roi_fill) {
-                         map = NhwcReader<T, kWidth>::of(maps, roi.image);
-                         fill = roi_fill;
-                       });
+  prepare_roi(batch, k, features, pooler, PreparedRois<Wide<T>>{}, table,
+              [&](const RoiHeader<Wide<T>>& roi) {
+                map = NhwcReader<T, kWidth>::of(features.maps[roi.level], roi.image);
+                fill = roi.fill;
+              });
 
   const int area = pooled.height * pooled.width;
   const int items = (tiling.groups * tiling.runs) << tiling.lane_bits;

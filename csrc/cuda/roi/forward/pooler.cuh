@@ -22,19 +22,21 @@
 //   horizontal_pass<width>(table, columns, bin, partial_at, fill)
 //                                       gives a bin, from `partial_at(slot)`
 //
+// and for direct.cuh:
+//
+//   pool_directly<T>(roi, maps, bin, fill)
+//                                       gives a bin, with no table. It is warp-collective.
+//
 // All kernels reduce vertically first and then horizontally, so they give the same bits.
 #pragma once
 
 #include "cuda/common/launch.cuh"
+#include "cuda/common/workspace.h"
 #include "cuda/roi/channels.cuh"
 #include "cuda/roi/roi_batch.cuh"
 #include "cuda/roi/tuning.h"
 
 namespace detection_ops::cuda {
-
-// With more shared memory than this, a kernel would have to opt in on each device. The rest of the
-// 48 KiB is for its static variables.
-constexpr int kMaxSharedBytes = 47 << 10;
 
 struct PoolerLimits {
   int64_t table_bytes;
@@ -56,8 +58,17 @@ struct Bin {
   int column;
 };
 
+// What a block needs to know of an ROI, besides its table.
+template <typename W>
+struct alignas(16) RoiHeader {
+  int level;
+  int image;
+  Columns columns;
+  W fill;  // for bins with no pixels
+};
+
 // One of `threads` that fill the table of ROI `k` together. Meanwhile the last of them calls
-// `describe(roi, maps, width, fill)`, to leave in shared memory what else the block needs.
+// `describe(header)`.
 template <typename W, typename Pooler, typename Describe>
 __device__ __forceinline__ void prepare_roi_with(int thread, int threads, const RoiBatch& batch,
                                                  int k, const Pyramid& features,
@@ -71,18 +82,71 @@ __device__ __forceinline__ void prepare_roi_with(int thread, int threads, const 
   // On a map of no pixels, every bin is empty.
   const bool valid = roi.status == RoiStatus::kValid;
   const int width = valid ? maps.width : 0;
-  if (describes) describe(roi, maps, width, valid ? 0 : fill_value_for<W>(roi.status));
+  if (describes) {
+    describe(RoiHeader<W>{roi.level, roi.image, pooler.columns(roi, width),
+                          valid ? 0 : fill_value_for<W>(roi.status)});
+  }
   for (int line = thread; line < lines; line += threads) {
     pooler.prepare(table, line, roi, valid ? maps.height : 0, width);
   }
 }
 
-// The same with the whole block.
+// Each ROI's header and table, in global memory. Where several blocks share an ROI, that spares
+// them the float64 geometry.
+template <typename W>
+struct PreparedRois {
+  RoiHeader<W>* headers;  // null if each block prepares its own
+  uint4* tables;
+  int table_words;
+};
+
+template <typename W, typename Pooler>
+__global__ void prepare_kernel(const __grid_constant__ RoiBatch batch,
+                               const __grid_constant__ Pyramid features,
+                               const __grid_constant__ Pooler pooler, PreparedRois<W> to) {
+  const int threads = min(pooler.grid.height + pooler.grid.width, kWarpSize);
+  const int slots = kWarpSize / threads;
+  const int64_t k = batch.indices.begin +
+                    (int64_t{blockIdx.x} * blockDim.x / kWarpSize + warp_id()) * slots +
+                    lane_id() / threads;
+  if (lane_id() >= slots * threads || k >= batch.indices.end) return;
+  prepare_roi_with<W>(lane_id() % threads, threads, batch, static_cast<int>(k), features, pooler,
+                      reinterpret_cast<char*>(to.tables + k * to.table_words),
+                      [&](const RoiHeader<W>& header) { to.headers[k] = header; });
+}
+
+template <typename W, typename Pooler>
+PreparedRois<W> prepare_rois(const RoiProblem& problem, const Pyramid& features,
+                             const Pooler& pooler, int64_t table_bytes, Context& context) {
+  PreparedRois<W> rois = {nullptr, nullptr, static_cast<int>(ceil_div(table_bytes, 16))};
+  Workspace workspace;
+  workspace.add(rois.headers, problem.rois.count);
+  workspace.add(rois.tables, int64_t{problem.rois.count} * rois.table_words);
+  workspace.allocate(context);
+  const int slots = max(kWarpSize / (pooler.grid.height + pooler.grid.width), 1);
+  for_each_batch(problem.rois, [&](const RoiBatch& batch) {
+    launch(prepare_kernel<W, Pooler>, context,
+           elementwise_config(int64_t{ceil_div(batch.indices.size(), slots)} * kWarpSize), batch,
+           features, pooler, rois);
+  });
+  return rois;
+}
+
+// Block-collective. Fills or copies the table of ROI `k`, and calls `describe(header)` on one
+// thread.
 template <typename W, typename Pooler, typename Describe>
 __device__ __forceinline__ void prepare_roi(const RoiBatch& batch, int k, const Pyramid& features,
-                                            const Pooler& pooler, char* table,
-                                            const Describe& describe) {
-  prepare_roi_with<W>(threadIdx.x, blockDim.x, batch, k, features, pooler, table, describe);
+                                            const Pooler& pooler, const PreparedRois<W>& prepared,
+                                            char* table, const Describe& describe) {
+  if (prepared.headers) {
+    if (threadIdx.x == blockDim.x - 1) describe(prepared.headers[k]);
+    const uint4* words = prepared.tables + int64_t{k} * prepared.table_words;
+    for (int i = threadIdx.x; i < prepared.table_words; i += blockDim.x) {
+      reinterpret_cast<uint4*>(table)[i] = words[i];
+    }
+  } else {
+    prepare_roi_with<W>(threadIdx.x, blockDim.x, batch, k, features, pooler, table, describe);
+  }
   __syncthreads();
 }
 

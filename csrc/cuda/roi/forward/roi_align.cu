@@ -43,7 +43,7 @@ class Rows {
     for (int x = 0; x < kColumns; ++x) {
       reduced[x] = {};
 #pragma unroll
-      for (int y = 0; y < kCount; ++y) axpy(reduced[x], weights_[y], values[x][y]);
+      for (int y = 0; y < kCount; ++y) axpy(reduced[x], weights_[y], widen_words(values[x][y]));
     }
   }
 
@@ -199,6 +199,22 @@ struct AlignPooler {
     return sum;
   }
 
+  template <typename T>
+  __device__ __forceinline__ W pool_directly(const Roi& roi, const View4d& maps, const Bin& bin,
+                                             W fill) const {
+    const AlignAxis rows = grid.rows(roi, maps.height);
+    W sum = fill;
+    grid.columns(roi, maps.width).template for_each_tap<W>(bin.column, [&](int x, W across) {
+      const T* column = maps.at<T>(roi.image, bin.channel, 0, x);
+      W partial = 0;
+      rows.for_each_tap<W>(bin.row, [&](int y, W down) {
+        partial = fma(down, widen(column[y * maps.stride_y]), partial);
+      });
+      sum = fma(across, partial, sum);
+    });
+    return sum;
+  }
+
  private:
   OPS_INLINE int64_t column_taps(int width) const {
     return AlignAxis::max_taps(grid.width, grid.sampling_ratio, width);
@@ -227,7 +243,7 @@ void solve(const RoiAlignForward& problem, Context& context) {
   visit_floating(problem.dtype, [&](auto value) {
     using T = decltype(value);
     run_forward<T>(problem, AlignPooler<Wide<T>>{problem.grid},
-                   tuning::kAlignTransposeMaxPixelsPerRoi, context);
+                   tuning::kAlignTransposeMaxPixelsPerRoi<T>, context);
   });
 }
 

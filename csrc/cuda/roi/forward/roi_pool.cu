@@ -124,7 +124,64 @@ struct MaxPooler {
     return best;
   }
 
+  // The warp takes its large bins together, one after another.
+  template <typename T>
+  __device__ __forceinline__ W pool_directly(const Roi& roi, const View4d& maps, const Bin& bin,
+                                             W fill) const {
+    const Region<T> own = {maps.at<T>(roi.image, bin.channel),
+                           grid.rows(roi, maps.height).pixels_of(bin.row),
+                           grid.columns(roi, maps.width).pixels_of(bin.column)};
+    const bool large = own.pixels() > tuning::kDirectMaxThreadPixels;
+    Maximum found = {fill, kNoPixel};
+    if (own.pixels() > 0 && !large) found = scan_strided(own, maps, 0, 1);
+    for (unsigned lanes = ballot(large); lanes != 0; lanes &= lanes - 1) {
+      const Maximum part =
+          scan_strided(shuffle(own, lowest_bit(lanes)), maps, lane_id(), kWarpSize);
+      const Maximum all = warp_reduce(part, [](Maximum a, Maximum b) {
+        const Maximum earlier = a.pixel < b.pixel ? a : b;
+        const Maximum later = a.pixel < b.pixel ? b : a;
+        return replaces_maximum(later.value, earlier.value) ? later : earlier;
+      });
+      if (lane_id() == lowest_bit(lanes)) found = all;
+    }
+    if (argmax.data) *argmax.at<int32_t>(bin.roi, bin.channel, bin.row, bin.column) = found.pixel;
+    return found.value;
+  }
+
  private:
+  template <typename T>
+  struct Region {
+    const T* plane;
+    Span rows;
+    Span columns;
+
+    __device__ __forceinline__ int pixels() const { return rows.size() * columns.size(); }
+  };
+
+  struct Maximum {
+    W value;
+    int32_t pixel;
+  };
+
+  // Takes every `step`-th pixel in row-major order, from `first` on.
+  template <typename T>
+  __device__ __forceinline__ Maximum scan_strided(const Region<T>& bin, const View4d& maps,
+                                                  int first, int step) const {
+    const int width = bin.columns.size();
+    Maximum best = {static_cast<W>(-HUGE_VAL), bin.rows.begin * map_width + bin.columns.begin};
+    int y = bin.rows.begin + first / width;
+    int x = bin.columns.begin + first % width;
+#pragma unroll 4
+    for (int left = ceil_div(bin.pixels() - first, step); left > 0; --left) {
+      const W value = widen(load_if<1>(true, bin.plane + maps.offset(0, 0, y, x)).at[0]);
+      if (replaces_maximum(value, best.value)) best = {value, y * map_width + x};
+      x += step % width;
+      y += step / width + (x >= bin.columns.end ? 1 : 0);
+      x -= x >= bin.columns.end ? width : 0;
+    }
+    return best;
+  }
+
   // Takes the bin's pixels in row-major order, four columns at a time. The last four may overlap
   // those before, as a pixel seen again changes nothing.
   template <int kWidth, typename T>

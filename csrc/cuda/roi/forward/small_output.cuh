@@ -43,11 +43,11 @@ __global__ void __launch_bounds__(tuning::kSmallThreads)
 
   if (const auto [slot, line] = plan.by_lines.divmod(threadIdx.x); slot < rois) {
     SmallPatch<T>* patch = patch_of(slot);
-    prepare_roi_with<Wide<T>>(line, plan.by_lines.value(), batch, first + slot, features, pooler,
-                              reinterpret_cast<char*>(patch + 1),
-                              [&](const Roi& roi, const View4d& maps, int width, Wide<T> fill) {
-                                *patch = {{maps, roi.image}, pooler.columns(roi, width), fill};
-                              });
+    prepare_roi_with<Wide<T>>(
+        line, plan.by_lines.value(), batch, first + slot, features, pooler,
+        reinterpret_cast<char*>(patch + 1), [&](const RoiHeader<Wide<T>>& roi) {
+          *patch = {{features.maps[roi.level], roi.image}, roi.columns, roi.fill};
+        });
   }
   __syncthreads();
 
@@ -70,16 +70,6 @@ __global__ void __launch_bounds__(tuning::kSmallThreads)
                     narrow_each<T>(pooler.template horizontal_pass<1>(table, patch.columns, bin,
                                                                       partial_at, patch.fill)));
   }
-}
-
-inline bool can_pool_small(const View4d& pooled, const PoolerLimits& limits) {
-  return pooled.area() * pooled.channels < tuning::kSmallThreads &&
-         limits.table_bytes <= kMaxSharedBytes / 8;
-}
-
-inline bool suits_pool_small(const View4d& pooled, const PoolerLimits& limits) {
-  return pooled.count >= tuning::kSmallMinRois && pooled.channels < tuning::kNhwcMinChannels &&
-         limits.columns <= pooled.width * tuning::kSmallMaxBinColumns;
 }
 
 template <typename T, typename Pooler>

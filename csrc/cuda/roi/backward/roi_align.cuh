@@ -1,0 +1,35 @@
+// The two kernels of ROIAlign's backward pass. `grad` is the problem's, or a copy in NHWC.
+#pragma once
+
+#include "cuda/roi/backward/schedule.cuh"
+#include "cuda/roi/channels.cuh"
+#include "cuda/roi/variants.h"
+
+namespace detection_ops::cuda {
+
+// A warp takes a quad of pixels, and its lanes the channels.
+void gather_wide(const RoiAlignBackward& problem, const View4d& grad, Context& context);
+
+// For channels too few to fill a warp, which then takes several quads, or for sparse ROIs.
+void gather_narrow(const RoiAlignBackward& problem, const View4d& grad, Context& context);
+
+constexpr int kQuadPixels = 4;
+
+// A copy in NHWC takes scratch memory from the splits. Maps of a few tiles need those more.
+inline bool may_transpose(const RoiProblem& problem) {
+  const View4d& pooled = problem.pooled;
+  const int64_t pixels = count_pixels(problem.features);
+  return pooled.channels >= tuning::kNhwcMinChannels &&
+         (pixels * pooled.channels >= tuning::kTransposeGradMinMapElements ||
+          pooled.count * pooled.area() <= pixels);
+}
+
+// Whether to load `width` channels at a time, with 32-bit offsets.
+template <typename T>
+bool choose_vectors(const View4d& grad, int width, bool preferred) {
+  return is_vectorizable<T>(grad, width) &&
+         grad.offset(grad.count, 0, grad.height, grad.width) / width <= UINT32_MAX &&
+         variants::backward_vectors.choose(preferred);
+}
+
+}  // namespace detection_ops::cuda
