@@ -1,6 +1,6 @@
 """`multiclass_nms`: its rules, its options, and each size at which a kernel changes method.
 
-CUDA settles at most 1,024 candidates at a time, from a shortlist of at most 32,768. The CPU sorts
+CUDA settles at most 1,024 candidates at a time, from a list of at most 14,336. The CPU sorts
 about 1,024, then twice as many each time, and reads scores in runs of 2,048.
 """
 
@@ -120,7 +120,7 @@ def test_integer_boxes_keep_their_halves(device):
 
 
 @each_dtype(dtypes=[torch.float16, torch.float32, torch.float64])
-@pytest.mark.parametrize("count", [511, 1023, 1024, 1025, 2049, 32_768, 32_769, 70_000])
+@pytest.mark.parametrize("count", [511, 1023, 1024, 1025, 2049, 14_336, 14_337, 70_000])
 def test_every_candidate_is_reached(device, count, dtype):
     # Few are kept, and the worst box is one of them.
     boxes, scores = head(device, 1, count, 1, per_object=count // 20)
@@ -139,7 +139,7 @@ def test_more_ties_than_a_shortlist_holds(device, multi_label, values, dtype):
     op.check([boxes, scores.view(1, -1, 2).to(device)])
 
 
-@pytest.mark.parametrize("pre_nms_top_k", [1, 1023, 1024, 1025, 32_768, 32_769, 2**40])
+@pytest.mark.parametrize("pre_nms_top_k", [1, 1023, 1024, 1025, 14_336, 14_337, 2**40])
 def test_the_top_k_is_cut_exactly(device, pre_nms_top_k):
     # All boxes are one but the last within the cut and the first beyond it.
     count = 34_000
@@ -167,6 +167,24 @@ def test_images_with_very_different_numbers_of_candidates(device):
     scores = scores * floats([0, 0.051, 1, 1e6], device)[:, None, None]
     *_, counts = MULTICLASS_NMS.check([boxes, scores])
     assert counts[0] == 0 < counts[1]
+
+
+@pytest.mark.cuda
+@each_labelling
+@pytest.mark.parametrize("order", ["random", "rising", "falling", "tied"])
+@pytest.mark.parametrize("images", [1, 70])
+def test_far_more_candidates_than_the_list_holds(images, order, multi_label):
+    # Few are kept, so the list is refilled many times. One image has many blocks, and 70 one each.
+    rows, classes = 80_000, 16
+    boxes = head("cpu", 1, rows, 1, per_object=4000)[0]
+    scores = torch.rand(rows * classes, generator=seeded(0))
+    scores = {"random": scores, "tied": scores.round(decimals=1)}.get(order, scores.sort()[0])
+    scores = (1 - scores if order == "falling" else scores).view(1, rows, classes)
+    op = MULTICLASS_NMS.but(multi_label=multi_label, iou_threshold=0.1, class_agnostic=True)
+    op = op.but(max_detections=5000, pre_nms_top_k=60_000)
+    tensors = [tensor.cuda().expand(images, -1, -1) for tensor in (boxes, scores)]
+    expected = [x.expand(images, *x.shape[1:]) for x in op.results([boxes, scores])]
+    assert_same_bits(op.results(tensors), expected)
 
 
 def test_more_than_65535_images(device):

@@ -3,6 +3,7 @@
 
 #include "cuda/boxes/nms_warp.cuh"
 #include "cuda/common/block.cuh"
+#include "cuda/common/workspace.h"
 
 namespace detection_ops::cuda {
 
@@ -15,43 +16,52 @@ struct BlockNmsStorage {
   int warp_sums[kWarpSize];
 };
 
-// The boxes that one block has kept, among the lists of all blocks.
+// The kept boxes of each of some images. It tests candidates against those alone, which is less
+// work than a bitmask of all pairs, but serial.
 template <typename T>
 class BlockNms {
  public:
-  BlockNms(int64_t lists, int room, bool grouped, Context& context)
-      : boxes_(BoxList<T>::allocate(lists * room, grouped, context)),
-        indices_(context.allocate<uint32_t>(lists * room)),
-        room_(room) {}
+  using Storage = BlockNmsStorage<T>;
 
-  __device__ __forceinline__ void move_to(int list) { first_ = int64_t{list} * room_; }
-  __device__ __forceinline__ int count() const { return count_; }
-  __device__ __forceinline__ bool full() const { return count_ == room_; }
+  void reserve(Workspace& workspace, int64_t images, int /*max_batch*/, int max_kept,
+               bool grouped) {
+    room_ = max_kept;
+    workspace.add(boxes_.boxes, images * room_);
+    workspace.add(boxes_.groups, grouped ? images * room_ : 0);
+    workspace.add(indices_, images * room_);
+  }
+
+  __device__ __forceinline__ BlockNms of(int64_t image) const {
+    BlockNms own = *this;
+    own.first_ = image * room_;
+    return own;
+  }
+
   __device__ __forceinline__ uint32_t index_at(int place) const { return indices_[first_ + place]; }
 
   // Each step compacts the surviving candidates, decides the first 32 and tests the others against
   // those. Most are suppressed early, so there are few steps, and later ones use few warps.
   __device__ __forceinline__ void process_batch(const Overlap<T>& overlap, Candidate<T> candidate,
-                                                uint32_t index, bool alive,
-                                                BlockNmsStorage<T>& storage) {
+                                                uint32_t index, bool alive, int& count,
+                                                Storage& storage) const {
     Box<T> inner = overlap.inner_box(candidate.box);
     const auto survives = [&](const BoxTile<T>& tile, unsigned lanes) {
       return tile.suppressors_of(overlap, candidate, inner, boxes_.grouped(), alive ? lanes : 0) ==
              0;
     };
     __syncthreads();  // `storage` may have been in other use
-    for (int begin = 0; begin < count_; begin += kFullBlock) {
+    for (int begin = 0; begin < count; begin += kFullBlock) {
       const int i = begin + threadIdx.x;
       storage.boxes[warp_id()].put(lane_id(),
-                                   i < count_ ? boxes_[first_ + i] : Candidate<T>::absent());
+                                   i < count ? boxes_[first_ + i] : Candidate<T>::absent());
       __syncthreads();
-      const int warps = ceil_div(min(count_ - begin, kFullBlock), kWarpSize);
+      const int warps = ceil_div(min(count - begin, kFullBlock), kWarpSize);
       for (int warp = 0; warp < warps; ++warp) alive &= survives(storage.boxes[warp], kFullMask);
       __syncthreads();
     }
 
     const BoxTile<T>& head = storage.boxes[0];
-    while (!full()) {
+    while (count < room_) {
       const int size = compact(candidate, index, alive, storage);
       if (size == 0) break;
       const unsigned suppressor_mask = ballot(lane_id() < warp_id() && warp_id() < size &&
@@ -65,12 +75,12 @@ class BlockNms {
         inner = overlap.inner_box(candidate.box);
         alive &= survives(head, kept);
       }
-      const int place = count_ + __popc(kept & lanemask_lt());
+      const int place = count + __popc(kept & lanemask_lt());
       if (warp_id() == 0 && lane_bit(kept) && place < room_) {
         boxes_.put(first_ + place, candidate);
         indices_[first_ + place] = index;
       }
-      count_ = min(count_ + __popc(kept), room_);
+      count = min(count + __popc(kept), room_);
     }
   }
 
@@ -89,11 +99,10 @@ class BlockNms {
     return size;
   }
 
-  BoxList<T> boxes_;
-  uint32_t* indices_;  // as the caller knows the candidates
-  int room_;
+  BoxList<T> boxes_ = {};
+  uint32_t* indices_ = nullptr;  // as the caller knows the candidates
+  int room_ = 0;
   int64_t first_ = 0;
-  int count_ = 0;
 };
 
 }  // namespace detection_ops::cuda

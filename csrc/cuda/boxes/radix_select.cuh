@@ -38,12 +38,12 @@ struct RadixSelect {
   SortKey<Key> from = {};
 
   // Copies the best that are left to `to`, in any order, and returns how many: at most `room`, and
-  // at least half that if so many are left.
+  // at least `fewest` if so many are left.
   template <typename Source>
-  __device__ __forceinline__ int take(const Source& source, int room, SortKey<Key>* to,
+  __device__ __forceinline__ int take(const Source& source, int fewest, int room, SortKey<Key>* to,
                                       RadixSelectStorage& storage) {
     const SortKey<Key> pivot =
-        left <= room ? SortKey<Key>::last() : find_pivot(source, room, storage);
+        left <= room ? SortKey<Key>::last() : find_pivot(source, fewest, room, storage);
     __syncthreads();
     if (threadIdx.x == 0) storage.taken = 0;
     __syncthreads();
@@ -56,20 +56,16 @@ struct RadixSelect {
     return storage.taken;
   }
 
- private:
-  static constexpr int kDigitBits = 10;
-  static constexpr int kIndexBits = 32;
-  static_assert(1 << kDigitBits == kFullBlock);
-
+  // A key with from `fewest` to `room` of those left before it. More than `room` must be left.
   // A SortKey is one long integer, and each histogram pass fixes a digit of the pivot, from the
   // top. Two passes are usual. Equal scores take more, as the pivot then falls among their indices.
   template <typename Source>
-  __device__ __forceinline__ SortKey<Key> find_pivot(const Source& source, int room,
+  __device__ __forceinline__ SortKey<Key> find_pivot(const Source& source, int fewest, int room,
                                                      RadixSelectStorage& storage) const {
     SortKey<Key> pivot = {};
     SortKey<Key> fixed = {};  // a mask
     int before = 0;
-    for (int shift = 8 * sizeof(Key) + kIndexBits; before < room / 2;) {
+    for (int shift = 8 * sizeof(Key) + kIndexBits; before < fewest;) {
       // A digit stays within the score or the index, and may repeat bits that are fixed.
       const bool in_score = shift > kIndexBits;
       shift = max(shift - kDigitBits, in_score ? kIndexBits : 0);
@@ -104,6 +100,11 @@ struct RadixSelect {
     }
     return pivot;
   }
+
+ private:
+  static constexpr int kDigitBits = 10;
+  static constexpr int kIndexBits = 32;
+  static_assert(1 << kDigitBits == kFullBlock);
 };
 
 // A bitonic sort of the first `size` of `shared`, which it overwrites. Thread i gets the ith best.

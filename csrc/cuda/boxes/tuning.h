@@ -31,8 +31,18 @@ constexpr int kCompactMaxBlocks = 128;
 // merge_boxes builds a BVH of the kept boxes from this many pairs of a kept and a suppressed box.
 constexpr int64_t kOwnerBvhMinPairs = int64_t{1} << 27;
 
-// The length of multiclass_nms's candidate list for each image.
-constexpr int kCandidateCapacity = 32768;
+// For each image, the length of multiclass_nms's candidate list, and the chunks of its scores. With
+// the overlap bitmask, they must fit in the documented 256 KiB.
+constexpr int kCandidateCapacity = 14336;
+constexpr int kMaxScoreChunks = 8192;
+// Its images share this many blocks. One works alone on up to this many candidates, and on up to
+// this many tiles of pairs.
+constexpr int kForkBlocks = 128;
+constexpr int kForkMinCandidates = 256;
+constexpr int kForkMinTiles = 64;
+// The bitmask pays with this many blocks for each image, or with several and this many detections.
+constexpr int kBitmaskMinBlocks = 12;
+constexpr int kBitmaskMinDetections = 2048;
 // Threads for each of Soft-NMS's groups, where there are groups. A power of two.
 constexpr int kSoftNmsGroupThreads = 256;
 // Values that a thread of box_iou writes.

@@ -13,6 +13,8 @@ inline Variant tiled_rank_sort("cuda.nms.tiled_rank_sort");
 inline Variant group_sort("cuda.nms.group_sort");
 // Instead of testing pairs. Above tuning::kPairwiseMaxCount it cannot be turned off.
 inline Variant bvh("cuda.nms.bvh");
+// nms_bitmask.cuh, on several blocks for each image, instead of nms_block.cuh.
+inline Variant bitmask("cuda.multiclass_nms.bitmask");
 // Finds the owners through a BVH of the kept boxes, instead of by testing them in order.
 inline Variant owner_bvh("cuda.merge_boxes.bvh");
 
