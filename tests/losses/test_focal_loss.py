@@ -146,3 +146,8 @@ def test_more_than_2_to_the_31_logits(device):
     expected = ops.focal_loss(row.expand(1204, -1), labels[:1204])
     for part in (slice(0, 99), slice(rows // 2 - 99, rows // 2 + 99), slice(-99, None)):
         assert_same_bits(losses[part], expected[labels[part]])
+
+
+def test_a_gamma_beyond_float32_gives_finite_results(device):
+    op = FOCAL_LOSS.but(gamma=1e39)
+    assert all(result.isfinite().all() for result in op.results(op.inputs(device)))

@@ -44,8 +44,8 @@ def shrunk(rois, most):
 @settings(max_examples=30)
 @given(data=st.data())
 def test_any_mixture_of_variants(op, data):
-    names = ["binning", "work_list", "splits", "clear_first", "narrow", "transpose_grad"]
-    names = [*(f"roi.{name}" for name in names), "roi_align.stored_taps", "roi_pool.sorted_scatter"]
+    names = [f"roi.{name}" for name in ("binning", "work_list", "splits", "clear_first", "narrow")]
+    names += ["roi_align.transpose_grad", "roi_align.stored_taps", "roi_pool.sorted_scatter"]
     choices = {f"cuda.{name}": data.draw(st.booleans(), name) for name in names}
     *maps, rois = op.inputs(
         "cuda",
@@ -84,7 +84,17 @@ def test_many_rois_on_a_large_map_are_binned(op):
     *maps, rois = op.inputs("cuda", images=1, channels=2, shape=(1000, 1300), count=60_000)
     rois[9:, 3:] = rois[9:, 1:3] + (rois[9:, 3:] - rois[9:, 1:3]) / 100
     with expecting("cuda", {"cuda.roi.binning": True}):
-        check_gradients(op, [*maps, rois])
+        check_gradients(op, [*maps, rois], {"cuda.roi_pool.sorted_scatter": False})
+
+
+@each_align_op
+@pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.parametrize("sampling_ratio", [1, 3])
+def test_samples_that_skip_tiles(op, sampling_ratio, aligned):
+    op = op.but(size=(1, 2), sampling_ratio=sampling_ratio, aligned=aligned)
+    *maps, rois = op.inputs("cuda", channels=32, shape=(70, 200), count=1500)
+    rois[::2] = rois[::2].round()  # samples on the tiles' edges
+    check_gradients(op, [*maps, rois])
 
 
 @each_dtype(dtypes=[torch.bfloat16, torch.float64])

@@ -19,7 +19,7 @@ OPS = ("roi", "roi_align", "roi_pool")
 NEEDS = {
     "cpu.roi.staged_map": ["cpu.roi.forward_staging"],
     "cpu.roi.ring_buffer": ["cpu.roi.forward_staging", "cpu.roi.row_sort"],
-    "cuda.roi_align.backward_vectors": ["cuda.roi.transpose_grad"],
+    "cuda.roi_align.backward_vectors": ["cuda.roi_align.transpose_grad"],
     "cuda.roi.splits": ["cuda.roi.work_list"],
 }
 MOVE_THE_ROUNDING = {

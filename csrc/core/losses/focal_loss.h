@@ -83,8 +83,9 @@ struct FocalLoss {
 
   template <typename T>
   OPS_INLINE FocalRule<T> rule() const {
+    constexpr double kMaxGamma = sizeof(T) == sizeof(float) ? 0x1p127 : 0x1p1023;  // finite in T
     return {static_cast<T>(positive_weight), static_cast<T>(negative_weight),
-            static_cast<T>(gamma)};
+            static_cast<T>(clamp(gamma, -kMaxGamma, kMaxGamma))};
   }
 
   OPS_INLINE int64_t label(int row) const {

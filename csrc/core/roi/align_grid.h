@@ -205,6 +205,16 @@ struct AlignGrid {
   OPS_INLINE AlignAxis rows(const Roi& roi, int size) const { return axis(true, roi, size); }
   OPS_INLINE AlignAxis columns(const Roi& roi, int size) const { return axis(false, roi, size); }
 
+  // A quick, conservative test, for a positive sampling_ratio: false only if no tap is in `pixels`.
+  OPS_INLINE bool may_sample(bool vertical, double low, double high, Span pixels) const {
+    constexpr double kMargin = 1.75;  // a tap's reach, the shift if aligned, and rounding
+    const double step =
+        (high - low) / (static_cast<double>(vertical ? height : width) * sampling_ratio);
+    if (!(step > 1 && high - low < 0x1p40)) return true;
+    const double next = ceil((pixels.begin - kMargin - low) / step - 0.5);
+    return low + (next + 0.5) * step < pixels.end + kMargin;
+  }
+
   // Bounds the taps of one ROI, on both axes.
   OPS_INLINE int64_t max_taps(const View4d& maps) const {
     return AlignAxis::max_taps(height, sampling_ratio, maps.height) +

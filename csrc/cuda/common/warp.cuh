@@ -100,6 +100,18 @@ __device__ __forceinline__ int warp_inclusive_sum(int value) {
   return value;
 }
 
+// A tree reduction within each set of `peers`, as from __match_any_sync. The lowest gets the sum.
+template <typename T>
+__device__ __forceinline__ T sum_over_peers(unsigned peers, T value) {
+  unsigned rank = __popc(peers & lanemask_lt());
+  for (unsigned higher = peers & ~lanemask_lt() << 1; warp_any(higher != 0); rank /= 2) {
+    const T next = shuffle(value, lowest_bit(higher));
+    if (higher != 0) value += next;
+    higher &= ballot(rank % 2 == 0);  // the odd ones have now been added
+  }
+  return value;
+}
+
 // A binary search across lanes: the lowest whose prefix sum, `inclusive`, exceeds this lane's
 // `index`.
 __device__ __forceinline__ int warp_upper_bound(int inclusive, int index) {

@@ -57,10 +57,16 @@ constexpr int kDirectMaxThreadPixels = 128;
 constexpr int64_t kTransposeGradMinElements = int64_t{1} << 19;
 constexpr int64_t kTransposeGradMinMapElements = int64_t{1} << 19;
 // With this many rows and columns of bins in all, an earlier launch stores their taps.
-constexpr int kStoredTapsMinLines = 4096;
+constexpr int kStoredTapsMinLines = 16384;
 constexpr int kAlignBackwardWarps = 8;
+// Down to this many ROIs, a batch of the wide kernel has at most this many bins, so that those that
+// neighbouring quads share are still in L2.
+constexpr int kWideMinBatch = 6;
+constexpr int kWideMaxBatchBins = 1280;
 // With a smaller gradient, a lane of the wide kernel takes one channel, for more blocks.
 constexpr int64_t kWideVectorMinElements = int64_t{1} << 21;
+// With at most this many samples along an axis, a tile tests where they lie before it takes an ROI.
+constexpr int kFewSamples = 8;
 // Shared memory for ROIAlign's table of taps.
 constexpr int kTapTableBytes = 24 << 10;
 // A sparse gradient of this many elements is cleared first, and at least this many blocks loop over
@@ -82,6 +88,9 @@ constexpr int kSparsePixelsPerBin = 32;
 constexpr int kSortMinPixelsPerBin = 12;
 constexpr int64_t kSortMinMapElements = int64_t{1} << 23;
 constexpr int kSerialSegment = 8;
+// It also sorts from this many ROIs with at most this many outputs each.
+constexpr int kSortMinRois = 4096;
+constexpr int kSortMaxOutputs = 64;
 // The most channels for the narrow kernels.
 constexpr int kNarrowMaxChannels = 32;
 constexpr int kPoolNarrowMaxChannels = 12;

@@ -21,8 +21,8 @@ inline Variant nchw_vectors("cuda.roi.nchw_vectors");
 inline Variant nchw_spill("cuda.roi.nchw_spill");
 // An earlier launch fills its tables, instead of each block.
 inline Variant prepared_tables("cuda.roi.prepared_tables");
-// Transposes an NCHW gradient: ROIAlign before gathering from it, and ROIPool as it does.
-inline Variant transpose_grad("cuda.roi.transpose_grad");
+// Transposes an NCHW gradient before gathering from it.
+inline Variant transpose_grad("cuda.roi_align.transpose_grad");
 // A thread loads several channels at a time, instead of one.
 inline Variant backward_vectors("cuda.roi_align.backward_vectors");
 // backward/bin_taps.cuh.

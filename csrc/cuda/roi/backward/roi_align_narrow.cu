@@ -11,7 +11,7 @@ namespace detection_ops::cuda {
 namespace {
 
 template <typename T>
-using Table = TapTable<Wide<T>, kQuadThreads / kWarpSize>;
+using Table = TapTable<Wide<T>, kQuadThreads / kWarpSize, /*kSkipsRois=*/true>;
 
 // Reads a thread's channels of any bin of the pooled gradient.
 template <typename T, int kWidth>

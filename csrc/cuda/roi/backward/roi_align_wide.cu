@@ -19,7 +19,7 @@ constexpr int kColumns = 16;
 constexpr int kQuads = kTileVectors / kWarpSize / kQuadPixels;
 
 template <typename T>
-using Table = TapTable<Wide<T>, kWarps>;
+using Table = TapTable<Wide<T>, kWarps, /*kSkipsRois=*/false>;
 
 template <typename T, int kWidth>
 using Sums = TileSums<T, kWidth, kWarpSize, kColumns, kThreads>;
@@ -107,6 +107,8 @@ void gather(const RoiAlignBackward& problem, const View4d& grad, Context& contex
   TapTablePlan plan =
       Table<T>::plan(problem.grid, shape,
                      min(kMaxSharedBytes - int{sizeof(Shared<T, kWidth>)}, tuning::kTapTableBytes));
+  plan.slots = static_cast<int>(clamp(tuning::kWideMaxBatchBins / grad.area(),
+                                      min(plan.slots, tuning::kWideMinBatch), plan.slots));
   // They may take half of the eighth that the schedule leaves.
   const int64_t lines = int64_t{grad.count} * (grad.height + grad.width);
   const int64_t room =

@@ -12,8 +12,13 @@ void solve(const RoiPoolBackward& problem, Context& context) {
   const int64_t elements = problem.pooled.elements();
   const bool sparse = maps.elements() >= tuning::kSortMinMapElements &&
                       maps.elements() / tuning::kSortMinPixelsPerBin >= elements;
+  // A tile then pays more to find an ROI than to add it, and an ROI may cover many tiles.
+  const int64_t room = (maps.elements() + elements) * (problem.dtype == DType::kFloat64 ? 8 : 4);
+  const bool small_outputs = problem.rois.count >= tuning::kSortMinRois &&
+                             elements / problem.rois.count <= tuning::kSortMaxOutputs &&
+                             kSortBytes * elements <= room;
   const bool sorts = max(elements, count_pixels(problem.features)) <= kMaxCount &&
-                     variants::sorted_scatter.choose(sparse);
+                     variants::sorted_scatter.choose(sparse || small_outputs);
   (sorts ? sort_maxima : gather_maxima)(problem, context);
 }
 

@@ -2,7 +2,8 @@
 //
 // The block takes a prefix sum of the bins that overlap its tile, and its warps share out the list
 // of them. A warp adds its bins to a privatized copy of the tile in shared memory, and the copies
-// are then reduced in a fixed order. Bound by latency, as the copies limit occupancy.
+// are then reduced in a fixed order. Bound by latency, as the copies limit occupancy, or with an
+// NCHW gradient by L1, through which that is read in place.
 #include "cuda/common/launch.cuh"
 #include "cuda/common/vector.cuh"
 #include "cuda/roi/backward/roi_pool.cuh"
@@ -37,9 +38,7 @@ struct alignas(16) BinOffsets {
 };
 
 // A slab has kChannels, and a lane takes one. So a warp adds 32 / kChannels bins at a time.
-// With kTransposes, a lane loads a bin of an NCHW gradient instead, and passes it on in shared
-// memory.
-template <typename T, int kChannels, bool kTransposes>
+template <typename T, int kChannels>
 class Gather {
  public:
   using W = Wide<T>;
@@ -51,15 +50,15 @@ class Gather {
   static constexpr int kColumns = kChannels == 1   ? 64
                                   : kChannels == 4 ? 32
                                                    : max(kSectorBytes / int{sizeof(T)}, 8);
-  static constexpr int kStagedBins = kWarpSize / 2;
+  // Longer for few channels, to keep loads in flight.
+  static constexpr int kListBins = kChannels == kWarpSize ? kWarpSize : 4 * kWarpSize;
   using Sums = TileSums<T, 1, kChannels, kColumns, kThreads<T>>;
 
   struct Shared {
     struct alignas(16) Copy {
       W at[kDummyPixel + 1][kChannels];
     } copies[kWarps<T>];
-    W staged[kWarps<T>][kTransposes ? kStagedBins : 1][kWarpSize + 1];
-    BinOffsets lists[kWarps<T>][kWarpSize];
+    BinOffsets lists[kWarps<T>][kListBins];
     BinRange ranges[kThreads<T>];
     int rois[kThreads<T>];
     int bins_before[kThreads<T> + 1];  // the exclusive prefix sum over `ranges`
@@ -75,13 +74,19 @@ class Gather {
     // An ROI for each thread, or as many as leave their bins countable by an int.
     const int room = min((1 << 30) / (grid_.height * grid_.width), kThreads<T>);
     int copies = 0;  // in use
-    while (const int rois = search.next(room, shared_.rois)) {
+    while (const int rois = search.next(room, shared_.rois, [](int /*k*/) { return true; })) {
       __syncthreads();
       const int bins = find_bin_ranges(rois);
-      if (warp_id() >= copies && warp_id() * kWarpSize < bins) clear_copy();
-      copies = clamp(ceil_div(bins, kWarpSize), copies, kWarps<T>);
-      for (int listed = warp_id() * kWarpSize; listed < bins; listed += kThreads<T>) {
-        list_bin(min(listed + lane_id(), bins - 1));
+      if (warp_id() >= copies && warp_id() * kListBins < bins) clear_copy();
+      copies = clamp(ceil_div(bins, kListBins), copies, kWarps<T>);
+      for (int listed = warp_id() * kListBins; listed < bins; listed += kWarps<T> * kListBins) {
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < kListBins; i += kWarpSize) {
+          if (i > 0 && listed + i >= bins) break;
+          shared_.lists[warp_id()][i + lane_id()] = find_bin(min(listed + i + lane_id(), bins - 1));
+        }
+        __syncwarp();
         add_list(bins - listed);
       }
     }
@@ -123,8 +128,8 @@ class Gather {
     return shared_.bins_before[kThreads<T>];
   }
 
-  // Each lane lists one bin, by a binary search for its `index` in the prefix sum.
-  __device__ __forceinline__ void list_bin(int index) const {
+  // By a binary search for its `index` in the prefix sum.
+  __device__ __forceinline__ BinOffsets find_bin(int index) const {
     int slot = 0;
 #pragma unroll
     for (int step = kThreads<T> / 2; step > 0; step /= 2) {
@@ -134,47 +139,41 @@ class Gather {
     const unsigned within = index - shared_.bins_before[slot];
     const int row = first_row + within / columns.size();
     const int column = columns.begin + within % columns.size();
-    const BinOffsets own = {sources_.grad.offset(k, first_channel(), row, column),
-                            sources_.argmax.offset(k, first_channel(), row, column)};
-    __syncwarp();
-    shared_.lists[warp_id()][lane_id()] = own;
-    __syncwarp();
+    const View4d& grad = sources_.grad;
+    const View4d& argmax = sources_.argmax;
+    if (kChannels == kWarpSize && grad.stride_c == 1) {
+      prefetch(grad.at<T>(k, first_channel(), row, column));
+      prefetch(argmax.at<int32_t>(k, first_channel(), row, column));
+    }
+    return {grad.offset(k, first_channel(), row, column),
+            argmax.offset(k, first_channel(), row, column)};
   }
 
   // All the list's loads are in flight together.
   __device__ __forceinline__ void add_list(int count) const {
     constexpr int kBinsAtOnce = kWarpSize / kChannels;
+    constexpr int kSteps = kListBins / kBinsAtOnce;
+    const auto is_listed = [&](int step) { return step < kChannels || step * kBinsAtOnce < count; };
     const int first_bin = lane_id() / kChannels;
     const int lane = lane_id() % kChannels;
     // Lanes past the last channel repeat it. Their sums are not written.
     const int channel = min(lane, channels() - 1);
-    const T* grad = opaque(sources_.grad.at<T>(0, kTransposes ? 0 : channel));
+    const T* grad = opaque(sources_.grad.at<T>(0, channel));
     const int32_t* argmax = opaque(sources_.argmax.at<int32_t>(0, channel));
-    T values[kChannels];
-    int32_t winners[kChannels];
-    const T* own_bin = grad + shared_.lists[warp_id()][lane_id()].grad;
-    const int used = channels();
+    T values[kSteps];
+    int32_t winners[kSteps];
 #pragma unroll
-    for (int i = 0; i < kChannels; ++i, own_bin += sources_.grad.stride_c) {
+    for (int i = 0; i < kSteps; ++i) {
+      if (!is_listed(i)) continue;
       const BinOffsets bin = shared_.lists[warp_id()][first_bin + i * kBinsAtOnce];
-      values[i] =
-          load_if<1>(!kTransposes || i < used, kTransposes ? own_bin : grad + bin.grad).at[0];
+      values[i] = load_if<1>(true, grad + bin.grad).at[0];
       winners[i] = __ldg(argmax + bin.argmax);
     }
     const Tile tile = task_.tile;  // in registers, as the sums could alias it
-    auto& staged = shared_.staged[warp_id()];
 #pragma unroll
-    for (int i = 0; i < kChannels; ++i) {
-      if (kTransposes && i % kStagedBins == 0) {
-        __syncwarp();
-        if (lane_id() / kStagedBins == i / kStagedBins) {
-#pragma unroll
-          for (int c = 0; c < kChannels; ++c) staged[lane_id() % kStagedBins][c] = widen(values[c]);
-        }
-        __syncwarp();
-      }
-      const int pixel = pixel_of(tile, winners[i], first_bin + i * kBinsAtOnce < count);
-      add(pixel, lane, kTransposes ? staged[i % kStagedBins][lane] : widen(values[i]));
+    for (int i = 0; i < kSteps; ++i) {
+      if (!is_listed(i)) continue;
+      add(pixel_of(tile, winners[i], first_bin + i * kBinsAtOnce < count), lane, widen(values[i]));
     }
   }
 
@@ -188,22 +187,16 @@ class Gather {
     return here ? y * kColumns + x : kDummyPixel;
   }
 
-  // Warp-collective. Of the lanes that add to one sum, the lowest takes the others' values in
-  // order.
+  // Warp-collective. Of the lanes that add to one sum, the lowest adds the total.
   __device__ __forceinline__ void add(int pixel, int channel, W value) const {
     W& sum = shared_.copies[warp_id()].at[pixel][channel];
     if constexpr (kChannels == kWarpSize) {
       sum += value;
     } else {
       const unsigned alike = __match_any_sync(kFullMask, pixel * kChannels + channel);
-      const bool leads = pixel != kDummyPixel && lane_id() == lowest_bit(alike);
-      W total = leads ? sum + value : 0;
-      for (unsigned others = leads ? alike & (alike - 1) : 0; warp_any(others != 0);
-           others &= others - 1) {
-        const W other = shuffle(value, lowest_bit(others));
-        if (others != 0) total += other;
-      }
-      if (leads) sum = total;
+      const unsigned peers = pixel != kDummyPixel ? alike : 0;
+      const W total = sum_over_peers(peers, value);
+      if (lane_id() == lowest_bit(peers)) sum += total;
       __syncwarp();
     }
   }
@@ -228,26 +221,26 @@ class Gather {
   Shared& shared_;
 };
 
-template <typename T, int kChannels, bool kTransposes>
+template <typename T, int kChannels>
 __global__ void __launch_bounds__(kThreads<T>, tuning::kPoolBackwardMinBlocksPerSm)
     pool_backward_kernel(const __grid_constant__ Schedule schedule,
                          const __grid_constant__ PoolGrid grid,
                          const __grid_constant__ Sources sources) {
-  using Block = Gather<T, kChannels, kTransposes>;
+  using Block = Gather<T, kChannels>;
   __shared__ typename Block::Shared shared;
   schedule.for_each_task(
       [&](const Task& task) { Block(schedule, task, grid, sources, shared).run(); });
 }
 
-template <typename T, int kChannels, bool kTransposes = false>
+template <typename T, int kChannels>
 void gather(const RoiPoolBackward& problem, Context& context) {
-  const TileShape shape = Gather<T, kChannels, kTransposes>::Sums::shape();
+  const TileShape shape = Gather<T, kChannels>::Sums::shape();
   const Schedule schedule =
       make_schedule(problem, problem.grid, shape, /*may_transpose=*/false, context);
   const Sources sources = {problem.pooled, problem.argmax,
                            FastDivmod(problem.features.maps[0].width)};
-  launch(pool_backward_kernel<T, kChannels, kTransposes>, context,
-         {schedule.blocks(), 1, kThreads<T>}, schedule, problem.grid, sources);
+  launch(pool_backward_kernel<T, kChannels>, context, {schedule.blocks(), 1, kThreads<T>}, schedule,
+         problem.grid, sources);
 }
 
 }  // namespace
@@ -258,9 +251,6 @@ void gather_maxima(const RoiPoolBackward& problem, Context& context) {
     const View4d& grad = problem.pooled;
     if (variants::narrow.choose(grad.channels <= tuning::kPoolNarrowMaxChannels)) {
       return grad.channels == 1 ? gather<T, 1>(problem, context) : gather<T, 4>(problem, context);
-    }
-    if (grad.stride_c != 1 && variants::transpose_grad.choose(true)) {
-      return gather<T, kWarpSize, true>(problem, context);
     }
     gather<T, kWarpSize>(problem, context);
   });

@@ -30,19 +30,26 @@ struct Elements {
   }
 };
 
-// A key is a pixel, counted through all images, or else the end.
+constexpr int kKeyChannels = 8;
+
+// A key is a pixel, counted through all images, or else the end. A thread takes some channels of a
+// bin.
 __global__ void pixel_keys_kernel(const __grid_constant__ RoiBatch batch, View4d argmax,
-                                  Elements elements, int map_area, KeyedItems<uint32_t> to) {
+                                  Elements elements, FastDivmod by_batch_bins, int threads,
+                                  int map_area, KeyedItems<uint32_t> to) {
   const int thread = blockIdx.x * blockDim.x + threadIdx.x;
-  const int bin = batch.indices.begin * elements.by_area.value() + thread / argmax.channels;
-  if (bin >= batch.indices.end * elements.by_area.value()) return;
-  const int element = thread % argmax.channels * elements.by_bins.value() + bin;
-  const auto [k, channel, row, column] = elements[element];
-  const int32_t pixel = *argmax.at<int32_t>(k, channel, row, column);
-  const Roi roi = batch[k];
-  const bool counts = roi.status == RoiStatus::kValid && pixel >= 0 && pixel < map_area;
-  to.keys[element] = counts ? roi.image * map_area + pixel : batch.decoder.images * map_area;
-  to.items[element] = element;
+  if (thread >= threads) return;
+  const auto [group, bin_in_batch] = by_batch_bins.divmod(thread);
+  const int bin = batch.indices.begin * elements.by_area.value() + bin_in_batch;
+  const Elements::Place place = elements[bin];
+  const Roi roi = batch[place.roi];
+  for (int c = group * kKeyChannels; c < min((group + 1) * kKeyChannels, argmax.channels); ++c) {
+    const int element = c * elements.by_bins.value() + bin;
+    const int32_t pixel = __ldg(argmax.at<int32_t>(place.roi, c, place.row, place.column));
+    const bool counts = roi.status == RoiStatus::kValid && pixel >= 0 && pixel < map_area;
+    to.keys[element] = counts ? roi.image * map_area + pixel : batch.decoder.images * map_area;
+    to.items[element] = element;
+  }
 }
 
 // The thread at a segment's head sums it. Its warp helps with a long one.
@@ -108,9 +115,10 @@ void sort_maxima(const RoiPoolBackward& problem, Context& context) {
   const KeyedItems<uint32_t> unsorted = {context.allocate<uint32_t>(count),
                                          context.allocate<int>(count)};
   for_each_batch(problem.rois, [&](const RoiBatch& batch) {
-    launch(pixel_keys_kernel, context,
-           elementwise_config(int64_t{batch.indices.size()} * area * grad.channels), batch,
-           problem.argmax, elements, static_cast<int>(maps.area()), unsorted);
+    const int bins = batch.indices.size() * area;
+    const int threads = bins * ceil_div(grad.channels, kKeyChannels);
+    launch(pixel_keys_kernel, context, elementwise_config(threads), batch, problem.argmax, elements,
+           FastDivmod(bins), threads, static_cast<int>(maps.area()), unsorted);
   });
   const auto pixels = static_cast<int>(count_pixels(problem.features));
   const KeyedItems<uint32_t> sorted = sort_pairs(unsorted, count, ceil_log2(pixels + 1), context);

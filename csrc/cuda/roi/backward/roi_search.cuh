@@ -99,11 +99,13 @@ class RoiSearch {
   __device__ __forceinline__ void rewind() { scanned_ = left_ = 0; }
 
   // Writes the next `room` ROIs, or as many as are left, to shared memory and returns their number.
-  // A barrier comes before the writes, and the caller must add one after.
-  __device__ __forceinline__ int next(int room, int* found) {
+  // A barrier comes before the writes, and the caller must add one after. An ROI is left out unless
+  // `matters(k)`.
+  template <typename Predicate>
+  __device__ __forceinline__ int next(int room, int* found, const Predicate& matters) {
     int filled = 0;
     while (filled < room && (left_ > 0 || scanned_ < candidates_.count)) {
-      if (left_ == 0) scan();
+      if (left_ == 0) scan(matters);
       const int taken = min(room - filled, left_);
       if (taken > 0) take(taken, found + filled);
       filled += taken;
@@ -117,7 +119,8 @@ class RoiSearch {
     return words;
   }
 
-  __device__ __forceinline__ void scan() {
+  template <typename Predicate>
+  __device__ __forceinline__ void scan(const Predicate& matters) {
     constexpr int kThreads = kWarps * kWarpSize;
     constexpr int kWords = kWarpSize / kWarps;
     __syncthreads();
@@ -141,8 +144,8 @@ class RoiSearch {
     const int column = tile_.column;
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      const unsigned lanes =
-          ballot((i * kThreads + thread < count) & ranges[i].contains(row, column));
+      const bool overlaps = (i * kThreads + thread < count) & ranges[i].contains(row, column);
+      const unsigned lanes = ballot(overlaps && matters(rois[i]));
       if (lane_id() == 0) hits()[i * kWarps + thread / kWarpSize] = lanes;
     }
     __syncthreads();

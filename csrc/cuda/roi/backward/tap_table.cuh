@@ -31,6 +31,7 @@ struct TapTablePlan {
   FastDivmod by_lines;  // of bins in a window, on both axes
   int slots;
   int slot_bytes;
+  bool few_samples;    // so that they are likely to be further apart than tiles
   const void* stored;  // BinTaps, or null
 
   OPS_INLINE const Axis& axis(bool vertical) const { return vertical ? rows : columns; }
@@ -40,7 +41,8 @@ struct TapTablePlan {
 
 // In shared memory: for each pair, a mask of the slots that touch it. Then for each slot, each
 // pair's BinRange, the rows' weights and the columns'.
-template <typename W, int kWarps>
+// With kSkipsRois, it leaves out those whose samples all miss the tile.
+template <typename W, int kWarps, bool kSkipsRois>
 class TapTable {
  public:
   using Weights = Vec<W, 2>;
@@ -85,6 +87,8 @@ class TapTable {
     // With windows, batches of several would interleave their sums.
     const int fit = (max_bytes - plan.bytes_for(0)) / plan.slot_bytes;
     plan.slots = plan.windows > 1 ? 1 : min(fit, kWarpSize);
+    plan.few_samples = grid.sampling_ratio > 0 &&
+                       min(grid.height, grid.width) <= tuning::kFewSamples / grid.sampling_ratio;
     return plan;
   }
 
@@ -106,7 +110,8 @@ class TapTable {
       return true;
     }
     if (windows_left_ == 0) {
-      slots_ = search_.next(plan_.slots, shared_.rois);
+      slots_ = search_.next(plan_.slots, shared_.rois,
+                            [&](int k) { return !kSkipsRois || may_sample(k); });
       if (slots_ == 0) return false;
       windows_left_ = plan_.windows;
     }
@@ -158,6 +163,13 @@ class TapTable {
   template <typename Item>
   __device__ __forceinline__ Item* at(int offset, int slot) const {
     return reinterpret_cast<Item*>(memory_ + (offset + slot * plan_.slot_bytes));
+  }
+
+  __device__ __forceinline__ bool may_sample(int k) const {
+    if (!plan_.few_samples) return true;
+    const Edges* edges = &rois_.edges[int64_t{2} * k];
+    return grid_.may_sample(false, edges[0].low, edges[0].high, tile_.columns) &
+           grid_.may_sample(true, edges[1].low, edges[1].high, tile_.rows);
   }
 
   // A thread for each row and each column of bins.

@@ -203,13 +203,23 @@ struct AlignPooler {
   __device__ __forceinline__ W pool_directly(const Roi& roi, const View4d& maps, const Bin& bin,
                                              W fill) const {
     const AlignAxis rows = grid.rows(roi, maps.height);
+    // A short column's taps are kept, as working them out takes longer than using them.
+    constexpr int kKept = 8;
+    Tap<W> kept[kKept];
+    const bool keeps = rows.max_bin_pixels() <= kKept;
+    int count = 0;
+    if (keeps) rows.for_each_tap<W>(bin.row, [&](int y, W down) { kept[count++] = {y, down}; });
+
     W sum = fill;
     grid.columns(roi, maps.width).template for_each_tap<W>(bin.column, [&](int x, W across) {
       const T* column = maps.at<T>(roi.image, bin.channel, 0, x);
       W partial = 0;
-      rows.for_each_tap<W>(bin.row, [&](int y, W down) {
+      const auto add = [&](int y, W down) {
         partial = fma(down, widen(column[y * maps.stride_y]), partial);
-      });
+      };
+      if (!keeps) rows.for_each_tap<W>(bin.row, add);
+#pragma unroll 2
+      for (int i = 0; i < count; ++i) add(kept[i].pixel, kept[i].weight);
       sum = fma(across, partial, sum);
     });
     return sum;
