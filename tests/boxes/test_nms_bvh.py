@@ -1,7 +1,7 @@
 """NMS through a BVH, which must prune nothing that could matter, whatever the scene.
 
-A node has 32 children on CUDA and 16 on the CPU. The same scenes test the pruning in CUDA's pairwise
-kernel.
+A node has 32 children on CUDA and 16 on the CPU. The same scenes test the pruning in CUDA's
+pairwise kernel.
 """
 
 import math
@@ -143,7 +143,7 @@ def test_a_chain_along_or_against_morton_order(device, direction):
 @pytest.mark.parametrize("limit", [None, 77])
 @pytest.mark.parametrize("reach", [2, 31, 32, 200])
 def test_a_chain_in_which_each_box_would_drop_the_next_few(device, reach, limit):
-    # On CUDA, boxes depend on others of their chunk, and on more undecided ones than a warp has lanes.
+    # On CUDA, boxes depend on their own chunk, and on more undecided boxes than a warp has lanes.
     left = torch.arange(40_001.0, device=device)[:, None] * floats([1, 0, 1, 0], device)
     boxes = left + floats([0, 0, reach + 1, 1], device)
     result = ops.nms(boxes, falling_scores(40_001, device), 0, max_output=limit)

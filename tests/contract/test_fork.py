@@ -13,8 +13,8 @@ PROGRAM = """
 import os, signal, sys, torch
 torch.set_num_threads(3)
 corners = torch.rand(3000, 2) * 900
-boxes, scores, maps = torch.cat([corners, corners + 30], 1), torch.rand(3000), torch.rand(1, 64, 50, 50)
-masks = torch.rand(9, 28, 28)
+boxes, scores = torch.cat([corners, corners + 30], 1), torch.rand(3000)
+maps, masks = torch.rand(1, 64, 50, 50), torch.rand(9, 28, 28)
 
 def work():
     import detection_ops as ops

@@ -41,7 +41,7 @@ class PasteMasks(Descriptor):
         unit = roundoff(torch.promote_types(masks.dtype, torch.float32))
         before = unit * (3 * (sum(masks.shape[-2:]) + 4) + 8)
         assert_within(images, exact, before + roundoff(masks.dtype) * (exact + before), "pixels")
-        # Each pixel that a cell's weight reaches, or all but reaches, adds that error times its grad.
+        # Each pixel that a cell's weight reaches, or nearly does, adds that error times its grad.
         grad = self.upstream(tensors).cpu().double().abs()
         reach = self.reference_results(tensors, grad)[1]
         reach = 16 * torch.nn.functional.max_pool2d(reach, 3, 1, 1) + grad.amax((-2, -1), True)
