@@ -31,6 +31,12 @@ def refuse_backend(op: str, parameters: Sequence[str], *arguments: Any) -> NoRet
     raise ValueError(f"{op}: tensors must be on the CPU or a CUDA device, got another backend")
 
 
+def require_dense(op: str, name: str, tensor: Tensor) -> None:
+    """For a tensor that PyTorch's operations meet before the op does."""
+    if fault := _storage_fault(tensor):
+        raise ValueError(f"{op}: {name} must be {fault}")
+
+
 def _as_called(op: str, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Two schemas serve two functions each. Messages use the names that the caller knows."""
     if op == "nms" and given["idxs"] is not None:
@@ -42,11 +48,17 @@ def _as_called(op: str, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return op, given
 
 
-def _fault(tensor: Tensor) -> str | None:
+def _storage_fault(tensor: Tensor) -> str | None:
     if tensor.is_quantized:
         return f"dequantized first, got a quantized tensor of {tensor.dtype}"
     if tensor.layout != torch.strided:
         return f"a dense tensor, got {tensor.layout}"
+    return None
+
+
+def _fault(tensor: Tensor) -> str | None:
+    if fault := _storage_fault(tensor):
+        return fault
     if tensor.device.type not in ("cpu", "cuda"):
         return f"on the CPU or a CUDA device, got {tensor.device}"
     return None

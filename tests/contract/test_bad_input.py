@@ -80,6 +80,17 @@ def test_quantized_tensors(device, name, argument, fault):
     assert message == f"{name}: {argument} {expected}"
 
 
+@pytest.mark.filterwarnings("ignore:.*quantize")
+@pytest.mark.parametrize(("shape", "fmt"), [((3, 4), "xywh"), ((2, 3, 4), "xyxy")])
+def test_box_iou_refuses_before_it_converts(shape, fmt):
+    boxes = torch.ones(shape)
+    with pytest.raises(ValueError, match="box_iou: boxes2 must be a dense tensor"):
+        ops.box_iou(boxes, boxes.to_sparse(), fmt)
+    if hasattr(torch, "quantize_per_tensor"):
+        with pytest.raises(ValueError, match="box_iou: boxes1 must be dequantized first"):
+            ops.box_iou(quantized(boxes), boxes, fmt)
+
+
 def test_a_device_with_no_twin():
     # PyTorch's lazy backend needs no hardware. It can be started only once in a process.
     script = """

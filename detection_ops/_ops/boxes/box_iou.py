@@ -19,6 +19,7 @@ from detection_ops._runtime.arrays import Array, ndarray, on_arrays
 from detection_ops._runtime.dispatch import Op
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public
+from detection_ops._runtime.refusals import require_dense
 from detection_ops._runtime.registry import fake_kernel
 
 
@@ -60,6 +61,7 @@ def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
 
 def _common_batch(boxes1: Tensor, boxes2: Tensor) -> torch.Size:
     for name, boxes in (("boxes1", boxes1), ("boxes2", boxes2)):
+        require_dense("box_iou", name, boxes)
         if boxes.dim() < 2 or boxes.shape[-1] != 4 or boxes.is_complex():
             raise ValueError(
                 f"box_iou: {name} must be real and of shape [..., N, 4], "
