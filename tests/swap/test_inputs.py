@@ -76,6 +76,14 @@ def test_box_iou_takes_one_box_first(device):
 
 
 @each_nms_op
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64], ids=str)
+def test_unsigned_scores(device, op, dtype):
+    boxes, scores, *groups = op.inputs(device)
+    ranks = scores.argsort(stable=True).argsort()
+    assert_equal(op(boxes, ranks.to(dtype), *groups), op(boxes, ranks.float(), *groups))
+
+
+@each_nms_op
 def test_integer_scores(device, op):
     boxes, scores, *groups = op.inputs(device)
     ranks = scores.argsort(stable=True).argsort() + 2**40
@@ -117,6 +125,18 @@ def test_a_pooler_may_be_made_in_compiled_code():
     tensors = noise(1, 2, 8, 10), torch.tensor([[1.0, 2, 20, 30]])
     expected = pool(*tensors)
     assert_same_bits(torch.compile(pool, fullgraph=True, backend="eager")(*tensors), expected)
+
+
+@pytest.mark.parametrize("thin", [(54, 430), (13, 425), (61, 978)], ids=str)
+@pytest.mark.parametrize("comes_first", [False, True])
+def test_a_thin_image_does_not_spoil_a_poolers_scales(thin, comes_first):
+    """Strides that round down leave its maps too few rows to judge by."""
+    strides = (4, 8, 16, 32)
+    pooler = ops.MultiScaleRoIAlign(strides, 2, 2)
+    for image in (thin, (480, 640)) if comes_first else ((480, 640), thin):
+        maps = {s: noise(1, 1, *(max(side // s, 1) for side in image)) for s in strides}
+        pooler(maps, [torch.tensor([[1.0, 1, 9, 9]])], [image])
+    assert pooler.scales == [1 / stride for stride in strides]
 
 
 def test_image_shapes_with_channels(device):

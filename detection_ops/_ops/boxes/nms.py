@@ -31,7 +31,8 @@ from detection_ops._runtime.subclasses import with_one_subclass
 
 _op = registered("nms")
 
-_INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
+_INTEGERS = {torch.int8, torch.int16, torch.int32, torch.int64}
+_INTEGERS |= {torch.uint8, torch.uint16, torch.uint32, torch.uint64}
 
 
 @public

@@ -23,8 +23,8 @@ _MUCH_LARGER = 4
 def scales_for(pooler: Any, features: list[Tensor], image_shapes: ImageShapes) -> list[float]:
     """`pooler.scales`, which it sets on a first call, as torchvision does.
 
-    A small image that is mostly padding gives wrong scales, so a later call may correct those that
-    were set here. A compiler or torch.fx leaves the pooler alone.
+    A small image can give wrong scales, by padding or rounding, so a later call may correct those
+    that were set here. A compiler or torch.fx leaves the pooler alone.
     """
     kept: list[float] | None = pooler.scales
     if kept is None:
@@ -40,15 +40,32 @@ def scales_for(pooler: Any, features: list[Tensor], image_shapes: ImageShapes) -
         return kept
     if not isinstance(scales := infer_scales(features, image_shapes), list):
         return kept
+    if scales != kept and extent[1] > extent[0]:
+        scales = _confirmed_by_width(scales, kept, features, extent)
     # Padding only ever raises a scale.
     was_padded = any(
         new < old and max(maps.shape[2:]) >= _ENOUGH_CELLS
         for new, old, maps in zip(scales, kept, features, strict=True)
     )
-    if was_padded or max(extent) >= _MUCH_LARGER * max(earlier):
+    # Rounding down lowers only the coarse maps' scales, where padding would raise the finest too.
+    was_rounded = scales[0] == kept[0] and any(
+        new > old and min(maps.shape[2:]) >= _ENOUGH_CELLS
+        for new, old, maps in zip(scales, kept, features, strict=True)
+    )
+    if was_padded or was_rounded or max(extent) >= _MUCH_LARGER * max(earlier):
         _keep(pooler, scales, extent)
         return scales
     return kept
+
+
+def _confirmed_by_width(
+    scales: list[float], kept: list[float], features: list[Tensor], extent: tuple[int, int]
+) -> list[float]:
+    """Rounding a few rows down can halve a scale, so it falls only as far as the columns agree."""
+    height, width = extent
+    by_width = _scales_of([maps.mT for maps in features], [width], [height])
+    levels = zip(scales, kept, by_width, strict=True)
+    return [max(new, min(old, wide)) for new, old, wide in levels]
 
 
 def _keep(pooler: Any, scales: list[float], extent: tuple[int, int] | None) -> None:
