@@ -147,7 +147,7 @@ ONNX = Feature("torch.onnx.export cannot translate the ops")
 FunctionalTensorMode = ONNX.find("torch._subclasses.functional_tensor:FunctionalTensorMode")
 ONNX.probe(lambda: inspect.signature(FunctionalTensorMode.__torch_dispatch__).bind(*range(5)))
 
-_NAMED_TUPLES = Feature("torch.export.save refuses a program that returns Detections")
+_NAMED_TUPLES = Feature("torch.export.save refuses a program that returns Detections or Merged")
 _register_namedtuple = _NAMED_TUPLES.find("torch.utils._pytree:_register_namedtuple")
 _NAMED_TUPLES.probe(lambda: inspect.signature(_register_namedtuple).bind(0, serialized_type_name=0))
 

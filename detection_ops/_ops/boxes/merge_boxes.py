@@ -9,7 +9,7 @@ from torch import Tensor
 
 from detection_ops._capture.onnx import inexpressible, onnx_form
 from detection_ops._ops.boxes.example_inputs import three_boxes
-from detection_ops._ops.boxes.nms import METRICS
+from detection_ops._ops.boxes.formats import METRICS
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arrays import Array, ndarray, on_arrays
 from detection_ops._runtime.dispatch import Op
