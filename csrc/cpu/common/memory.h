@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <memory>
 
 #include "core/base.h"
@@ -33,25 +34,33 @@ OPS_INLINE void prefetch(const void* data, int64_t bytes) {
   }
 }
 
+// For `bytes > 0`. Comparing the memory with itself borrows the C library's vectors.
+inline bool is_zeroed(const void* data, size_t bytes) {
+  const char* first = static_cast<const char*>(data);
+  return *first == 0 && std::memcmp(first, first + 1, bytes - 1) == 0;
+}
+
 // Uninitialised memory, aligned to a cache line, that grows on demand.
 template <typename T>
 class Scratch {
  public:
   // Earlier contents are lost if it grows.
-  T* reserve(int64_t size) {
-    if (size > capacity_) {
-      size_t bytes = size * sizeof(T) + kCacheLine;
-      memory_.reset();
-      memory_.reset(new char[bytes]);
-      void* start = memory_.get();
-      data_ = static_cast<T*>(std::align(kCacheLine, size * sizeof(T), start, bytes));
-      capacity_ = size;
-      prefer_huge_pages(data_, size * int64_t{sizeof(T)});
-    }
+  OPS_INLINE T* reserve(int64_t size) {
+    if (size > capacity_) grow(size);
     return data_;
   }
 
  private:
+  void grow(int64_t size) {
+    size_t bytes = size * sizeof(T) + kCacheLine;
+    memory_.reset();
+    memory_.reset(new char[bytes]);
+    void* start = memory_.get();
+    data_ = static_cast<T*>(std::align(kCacheLine, size * sizeof(T), start, bytes));
+    capacity_ = size;
+    prefer_huge_pages(data_, size * int64_t{sizeof(T)});
+  }
+
   std::unique_ptr<char[]> memory_;
   T* data_ = nullptr;
   int64_t capacity_ = 0;

@@ -11,11 +11,12 @@ namespace detection_ops::cpu {
 
 class Coverage {
  public:
-  void reset(const View4d& maps) {
+  // To nothing, or to the whole map.
+  void reset(const View4d& maps, bool covered) {
     bands_ = Bands(maps);
     cells_ = ceil_div(maps.width, kCell);
     tallest_ = 0;
-    covered_.assign(int64_t{maps.height} * cells_, 0);
+    covered_.assign(int64_t{maps.height} * cells_, covered ? 1 : 0);
   }
 
   void add(const Footprint& footprint) {
@@ -24,7 +25,7 @@ class Coverage {
       std::fill(row + footprint.columns.begin / kCell, row + ceil_div(footprint.columns.end, kCell),
                 1);
     }
-    tallest_ = max(tallest_, bands_.spanned_by(footprint.rows));
+    tallest_ = max(tallest_, bands_.holding(footprint.rows).size());
   }
 
   // The rows that a ring buffer needs, to hold any ROI that ends in its latest band: a power of
@@ -39,12 +40,11 @@ class Coverage {
   template <typename T>
   void stage(const ChannelBlock<T>& features, int band, HwcView<Wide<T>> copy) const {
     const View4d& maps = features.maps;
-    const int top = band * bands_.rows();
-    const int bottom = top + min(bands_.rows(), maps.height - top);
+    const auto [top, bottom] = bands_.rows_of({band, band + 1}, maps.height);
     const int together = rows_contiguous(maps) ? bottom - top : 1;
     for (int y = top; y < bottom; y += together) {
       for_each_run({y, y + together}, maps.width,
-                   [&](Span run) { features.pack_run(y, run, copy); });
+                   [&](Span run) { features.pack_run(y, run.begin, run.size(), copy); });
     }
   }
 

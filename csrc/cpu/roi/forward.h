@@ -6,8 +6,9 @@
 //                  runs of ROIs.
 //   staged blocks  Cache blocking. A task stages a block of channels as NHWC, only under the ROIs,
 //                  and pools all the map's ROIs while that copy is in cache.
-//   staged map     The call is output-bound, so all blocks are staged first, and tasks are runs of
-//                  ROIs. Each fresh page of output is then filled while it is still in cache.
+//   staged map     All blocks are staged first, and tasks are runs of ROIs. That is for a map with
+//                  one block and several threads, and for an output-bound call, where each fresh
+//                  page of output is then filled while it is still in cache.
 //
 // Unless it is output-bound, a large map's ROIs are sorted by row. Neighbours then find their
 // pixels in cache, and a block's copy shrinks to a ring buffer of rows.
@@ -16,6 +17,7 @@
 //   prepare(problem, k, roi, maps)         works out the ROI's bins
 //   pool(problem, k, channels, map, bins)  fills them for some channels
 //   static reads(grid, footprint)          estimates the pixels that this takes, per channel
+//   static prefetch(grid, roi, lookahead)  starts on those pixels, if they are few
 //   static kStreams                        whether it goes along whole rows of the ROI
 #pragma once
 
@@ -25,6 +27,7 @@
 #include "cpu/roi/channel_block.h"
 #include "cpu/roi/coverage.h"
 #include "cpu/roi/decoded_rois.h"
+#include "cpu/roi/lookahead.h"
 #include "cpu/roi/variants.h"
 
 namespace detection_ops::cpu {
@@ -92,7 +95,8 @@ class Forward {
       if (sorts) rois = sorted_top_down(map.maps, rois);
       return add_runs({map, rois, Strategy::kInPlace, sorts}, tasks_);
     }
-    if (map.size() > 0 && variants::staged_map.choose(output_bound)) {
+    if (map.size() > 0 &&
+        variants::staged_map.choose(output_bound || would_idle(map, rois, depth))) {
       return staged_maps_.push_back({map, rois, Strategy::kStagedMap});
     }
     const bool sorts = variants::row_sort.choose(worth_row_sorting(map.part(0, depth)));
@@ -144,6 +148,15 @@ class Forward {
            outputs * int64_t{sizeof(T)} >= tuning::kOutputBoundMinBytes;
   }
 
+  // Whether threads would wait for the one task of a map that has a single block. A large map that
+  // its ROIs leave mostly bare gains more from that task's ring buffer.
+  bool would_idle(const ChannelBlock<T>& map, Buckets::Items rois, int depth) const {
+    return map.channels.size() <= depth &&
+           rois_.share_of(rois) * threads_ > tuning::kUnsplitMapMaxShare &&
+           (!worth_row_sorting(map) ||
+            pixels_reached(map.maps, rois) >= static_cast<double>(map.maps.area()));
+  }
+
   static bool worth_row_sorting(const ChannelBlock<T>& features) {
     return features.channels.size() >= tuning::kNarrowChannels &&
            features.size() * int64_t{sizeof(W)} >= tuning::kRowSortMinBytes;
@@ -158,19 +171,34 @@ class Forward {
   bool worth_staging(const View4d& maps, Buckets::Items rois) const {
     if (maps.channels < tuning::kNarrowChannels) return false;
     double reads = 0;
-    double reached = 0;
-    for (const int k : rois) {
-      const Footprint pixels = footprint(k, maps);
-      reads += Pooler::reads(problem_.grid, pixels);
-      reached +=
-          static_cast<double>(pixels.rows.size()) * (pixels.columns.size() + tuning::kCoverageCell);
-    }
-    return reads > tuning::kStagingCost * min(reached, static_cast<double>(maps.area()));
+    for_each_sample(rois, [&](int k, double weight) {
+      reads += weight * Pooler::reads(problem_.grid, footprint(k, maps));
+    });
+    return reads >
+           tuning::kStagingCost * min(pixels_reached(maps, rois), static_cast<double>(maps.area()));
   }
 
+  // Estimates their sum over the ROIs, in whole cells.
+  double pixels_reached(const View4d& maps, Buckets::Items rois) const {
+    double reached = 0;
+    for_each_sample(rois, [&](int k, double weight) {
+      const Footprint pixels = footprint(k, maps);
+      reached += weight * pixels.rows.size() * (pixels.columns.size() + tuning::kCoverageCell);
+    });
+    return reached;
+  }
+
+  // Marking a crowd's footprints may cost more than staging the whole map. A ring buffer needs them
+  // for its height.
   void cover(const Task& task, Coverage& coverage) const {
-    coverage.reset(task.features.maps);
-    for (const int k : task.rois) coverage.add(footprint(k, task.features.maps));
+    const View4d& maps = task.features.maps;
+    const double crowd = tuning::kFullCoverageDepth * static_cast<double>(maps.area()) *
+                         task.features.channels.size();
+    const bool all = !task.top_down && task.rois.count > tuning::kPlanSamples &&
+                     pixels_reached(maps, task.rois) >= crowd;
+    coverage.reset(maps, all);
+    if (all) return;
+    for (const int k : task.rois) coverage.add(footprint(k, maps));
   }
 
   // Deep blocks have long rows to stream. An odd number of packs avoids cache-set conflicts.
@@ -215,13 +243,13 @@ class Forward {
     cover(task, coverage);
     const bool slides =
         task.top_down && coverage.window() < maps.height && variants::ring_buffer.choose(true);
-    const int rows = slides ? static_cast<int>(coverage.window()) : maps.height;
-    const int row_mask = slides ? rows - 1 : kAllRows;
-    W* copy = worker.staged.reserve(int64_t{rows} * maps.width * features.channels.size());
+    const int row_mask = slides ? static_cast<int>(coverage.window()) - 1 : kAllRows;
+    W* copy = worker.staged.reserve(features.size(row_mask));
     const Bands bands(maps);
     int staged = 0;
     for (const int k : task.rois) {
-      for (const int needed = bands.above(footprint(k, maps).rows.end); staged < needed; ++staged) {
+      const int bottom = task.top_down ? footprint(k, maps).rows.end : maps.height;
+      for (const int needed = bands.above(bottom); staged < needed; ++staged) {
         coverage.stage(features, staged, features.dense(copy, row_mask));
       }
       worker.pooler.prepare(problem_, k, rois_[k], maps);
@@ -234,24 +262,33 @@ class Forward {
     const bool whole = task.strategy == Strategy::kStagedMap;
     const int in_place = maps.stride_c == 1 ? tuning::kInPlaceChannels : tuning::kNchwChannels;
     const int depth = whole ? staged_map_depth() : in_place;
-    for (const int k : task.rois) {
+    const Lookahead<const W> ahead(
+        whole ? HwcView<const W>{} : task.features.template in_place<const W>(),
+        {0, whole ? 0 : maps.height}, maps.width, maps.channels);
+    for (int i = 0; i < task.rois.count; ++i) {
+      if (ahead.max_rows() > 0 && i + tuning::kLookaheadRois < task.rois.count) {
+        Pooler::prefetch(problem_.grid, rois_[task.rois.first[i + tuning::kLookaheadRois]], ahead);
+      }
+      const int k = task.rois.first[i];
       worker.pooler.prepare(problem_, k, rois_[k], maps);
       for (int c = 0; c < maps.channels; c += depth) {
         const ChannelBlock<T> some = task.features.part(c, depth);
-        pool(k, some.channels,
-             whole ? some.dense(task.whole + c * maps.area()) : some.template in_place<const W>(),
-             worker);
+        if (whole) {
+          pool(k, some.channels, some.dense(task.whole + c * maps.area()), worker);
+        } else {
+          pool(k, some.channels, some.template in_place<const W>(), worker);
+        }
       }
     }
   }
 
-  void pool(int k, Span channels, HwcView<const W> map, Worker& worker) const {
+  OPS_INLINE void pool(int k, Span channels, const HwcView<const W>& map, Worker& worker) const {
     const ChannelBlock<T> output = {problem_.pooled, k, channels};
     const bool vectors = map.stride_c == 1 && channels.size() >= tuning::kNarrowChannels;
     const bool in_place =
         ChannelBlock<T>::kUsableInPlace && (output.maps.stride_c == 1 || !vectors);
     // Scalar loops in place write too few bytes at a time for this to be worth its calls.
-    if (vectors || !in_place) output.prefetch();
+    if ((vectors || !in_place) && output.worth_prefetching()) output.prefetch();
     if (in_place) {
       return worker.pooler.pool(problem_, k, channels, map, output.template in_place<W>());
     }
