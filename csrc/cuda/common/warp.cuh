@@ -16,6 +16,14 @@ __device__ __forceinline__ int warp_id() {
   return threadIdx.x / kWarpSize;
 }
 
+// threadIdx.x, read afresh. The compiler would hoist all that follows from it out of a long loop,
+// and then spill that.
+__device__ __forceinline__ int unhoisted_thread_id() {
+  int id;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(id));
+  return id;
+}
+
 __device__ __forceinline__ unsigned ballot(bool condition) {
   return __ballot_sync(kFullMask, condition);
 }
@@ -74,12 +82,32 @@ __device__ __forceinline__ T warp_reduce(T value, const Combine& combine) {
   return value;
 }
 
+__device__ __forceinline__ int warp_sum(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(kFullMask, value);
+#else
+  return warp_reduce(value, [](int a, int b) { return a + b; });
+#endif
+}
+
 // The inclusive prefix sum over a warp.
 __device__ __forceinline__ int warp_inclusive_sum(int value) {
 #pragma unroll
   for (int distance = 1; distance < kWarpSize; distance *= 2) {
     const int earlier = __shfl_up_sync(kFullMask, value, distance);
     if (lane_id() >= distance) value += earlier;
+  }
+  return value;
+}
+
+// A tree reduction within each set of `peers`, as from __match_any_sync. The lowest gets the sum.
+template <typename T>
+__device__ __forceinline__ T sum_over_peers(unsigned peers, T value) {
+  unsigned rank = __popc(peers & lanemask_lt());
+  for (unsigned higher = peers & ~lanemask_lt() << 1; warp_any(higher != 0); rank /= 2) {
+    const T next = shuffle(value, lowest_bit(higher));
+    if (higher != 0) value += next;
+    higher &= ballot(rank % 2 == 0);  // the odd ones have now been added
   }
   return value;
 }
