@@ -71,10 +71,26 @@ class AlignAxis {
   template <typename T, typename Emit>
   OPS_INLINE void for_each_tap(int bin, Span wanted, const Emit& emit) const {
     if (footprint_.empty()) return;
+    const double share = over_samples(1);
+    const double step = fabs(bin_size_) * share;
+    const auto flush = [&](int pixel, double total) {
+      const auto weight = static_cast<T>(total * share);
+      if (weight != 0 && pixel >= wanted.begin && pixel < wanted.end) emit(pixel, weight);
+    };
+    const int last_pixel = footprint_.end - 1;
+    const auto fraction_past = [&](int cell, double position) {
+      return cell < last_pixel && position > cell ? position - cell : 0;
+    };
     // Samples count from one pixel before the first centre to one pixel after the last.
     int64_t first = 0;
     int64_t last = samples_;
     double origin = sample(bin, 0);
+    if (samples_ == 1) {  // a lone sample needs no sums
+      if (origin < -1 || origin > size_) return;
+      const int cell = max(static_cast<int>(min(origin, last_pixel)), footprint_.begin);
+      flush(cell, 1 - fraction_past(cell, origin));
+      return flush(cell + 1, fraction_past(cell, origin));
+    }
     if (origin < -1) {
       first = first_sample(bin, [](double position) { return position >= -1; });
       origin = sample(bin, first);
@@ -83,15 +99,8 @@ class AlignAxis {
       last = first_sample(bin, [&](double position) { return position > size_; });
     }
 
-    const double share = over_samples(1);
-    const double step = fabs(bin_size_) * share;
-    const auto flush = [&](int pixel, double total) {
-      const auto weight = static_cast<T>(total * share);
-      if (weight != 0 && pixel >= wanted.begin && pixel < wanted.end) emit(pixel, weight);
-    };
     // Counts are doubles, which hold them exactly and spare the loop its conversions.
     const auto count = static_cast<double>(last - first);
-    const int last_pixel = footprint_.end - 1;
     int pixel = footprint_.begin;
     double here = 0;  // the weight so far of `pixel`
     double next = 0;  // and of `pixel + 1`
@@ -116,7 +125,7 @@ class AlignAxis {
         mass = run_length(position, cell, step, count - taken);
         position = min(position + 0.5 * (mass - 1) * step, cell + 1);
       }
-      const double fraction = cell < last_pixel && position > cell ? position - cell : 0;
+      const double fraction = fraction_past(cell, position);
       here += mass * (1 - fraction);
       next += mass * fraction;
       taken += mass;
