@@ -10,6 +10,7 @@ from torch import Tensor
 
 from detection_ops._models.host import upload
 from detection_ops._ops.boxes.multiclass_nms import Detections, multiclass_nms
+from detection_ops._ops.boxes.nms import batched_nms
 
 ImageSizes = Sequence[tuple[int, int]]
 
@@ -55,6 +56,34 @@ def suppress_in_groups(
     limit: int | None,
 ) -> Detections:
     """`batched_nms` of each image's `wanted` boxes. They are [B, N, 4], and the others [B, N]."""
+    if boxes.device.type == "cpu":
+        return _suppress_each_image(boxes, scores, wanted, groups, iou_threshold, limit)
+    # A table of scores by group costs a GPU less than waiting for each image would.
     member = groups[..., None] == torch.arange(group_count, device=groups.device)
     table = scores[..., None].where(member & wanted[..., None], -math.inf)
     return suppress(boxes, table, -math.inf, iou_threshold, limit)
+
+
+def _suppress_each_image(
+    boxes: Tensor,
+    scores: Tensor,
+    wanted: Tensor,
+    groups: Tensor,
+    iou_threshold: float,
+    limit: int | None,
+) -> Detections:
+    width = scores.shape[1] if limit is None else min(limit, scores.shape[1])
+    indices = torch.full((len(scores), width), -1, device=scores.device)
+    for image, candidates in enumerate(wanted & (scores > -math.inf)):
+        rows = candidates.nonzero()[:, 0]
+        picked = boxes[image, rows], scores[image, rows], groups.expand_as(scores)[image, rows]
+        kept = batched_nms(*picked, iou_threshold, max_output=width)
+        indices[image, : len(kept)] = rows[kept]
+    found, rows = indices >= 0, indices.clamp(min=0)
+    return Detections(
+        rows_of(boxes, rows).where(found[..., None], 0),
+        scores.gather(1, rows).where(found, 0),
+        groups.expand_as(scores).gather(1, rows).where(found, -1),
+        indices,
+        found.sum(1),
+    )

@@ -125,7 +125,7 @@ def test_several_groups_with_a_bvh_each(device):
 
 
 def test_groups_that_share_a_hash(device):
-    # CUDA's BVH tells only 8,192 groups apart.
+    # CUDA's BVH tells only 1,024 groups apart.
     count = 60_000
     groups = torch.randint(2**62, (count,), generator=seeded(0)).repeat(2).to(device)
     boxes = floats([0, 0, 9, 9], device).expand(2 * count, 4)

@@ -13,6 +13,7 @@ from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import NHWC, each_layout, floats, noise
 from tests.support.operators import each_of, each_roi_op, each_variable_length_op
+from tests.support.variants import forcing
 
 MANY = 66_000
 LARGE_TEST_BYTES = 14 * 2**30
@@ -38,9 +39,16 @@ def room(device, tmp_path_factory):
             torch.cuda.empty_cache()
 
 
+@pytest.fixture
+def unsplit(device):
+    """CUDA's splits order the sums by the whole call, so two calls' bits could not be compared."""
+    with forcing({"cuda.roi.splits": False} if device == "cuda" else {}):
+        yield
+
+
 @each_roi_op
 @each_layout()
-def test_many_rois(device, op, layout):
+def test_many_rois(device, unsplit, op, layout):
     op = op.but(size=(1, 2))
     *maps, rois = tensors = op.inputs(device, layout=layout, channels=8, shape=(9, 12), count=20)
     # ROIPool's sums of whole numbers are exact, however CUDA shares the ROIs among its warps.
@@ -55,7 +63,7 @@ def test_many_rois(device, op, layout):
 
 @each_roi_op
 @each_layout()
-def test_many_images(device, op, layout):
+def test_many_images(device, unsplit, op, layout):
     op = op.but(size=(32, 32))  # enough output for the maps to be staged
     *maps, rois = op.inputs(device, layout=layout, images=3, channels=8, shape=(2, 3), count=32)
     output, *gradients = op.results([*maps, rois])

@@ -97,9 +97,13 @@ def test_gradients_for_each_sample(device, op, own_boxes):
 @each_roi_op
 def test_backward_through_vmap(device, op):
     first, *others = op.inputs(device)
-    batch, upstream = batch_like(first).requires_grad_(), op.upstream([first, *others])
+    # ROIPool's sums of whole numbers are exact, in whichever order a batch has CUDA add them.
+    upstream = (op.upstream([first, *others]) * 8).round()
+    batch = batch_like(first).requires_grad_()
     (func.vmap(lambda maps: op(maps, *others))(batch) * upstream).sum().backward()
-    assert_same_bits(batch.grad, torch.stack([op.results([x, *others])[1] for x in batch]))
+    assert_same_bits(
+        batch.grad, torch.stack([op.results([x, *others], upstream)[1] for x in batch])
+    )
 
 
 @each_op_with(differentiable=True)

@@ -20,7 +20,6 @@ class PasteMasks(Descriptor):
     reference = reference_paste_masks
     differentiable = 1
     backward_kernel = True
-    needs_scratch = False
     exports_to_onnx = False
 
     def inputs(self, device, dtype=torch.float32, *, count=30, cells=(7, 6), seed=0):

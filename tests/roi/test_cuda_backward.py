@@ -81,7 +81,7 @@ def test_large_maps(op, count, channels, shape, dtype):
 @each_roi_op
 def test_many_rois_on_a_large_map_are_binned(op):
     op = op.but(size=(2, 2))
-    *maps, rois = op.inputs("cuda", images=1, channels=2, shape=(1000, 1300), count=60_000)
+    *maps, rois = op.inputs("cuda", images=1, channels=2, shape=(1000, 1300), count=66_000)
     rois[9:, 3:] = rois[9:, 1:3] + (rois[9:, 3:] - rois[9:, 1:3]) / 100
     with expecting("cuda", {"cuda.roi.binning": True}):
         check_gradients(op, [*maps, rois], {"cuda.roi_pool.sorted_scatter": False})
