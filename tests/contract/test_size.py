@@ -40,15 +40,16 @@ def room(device, tmp_path_factory):
 
 
 @pytest.fixture
-def unsplit(device):
-    """CUDA's splits order the sums by the whole call, so two calls' bits could not be compared."""
-    with forcing({"cuda.roi.splits": False} if device == "cuda" else {}):
+def fixed_order(device):
+    """These order the sums by the whole call, so two calls' bits could not be compared."""
+    names = ["cuda.roi.splits", "cuda.roi.sorted_scatter"]
+    with forcing(dict.fromkeys(names if device == "cuda" else [], False)):
         yield
 
 
 @each_roi_op
 @each_layout()
-def test_many_rois(device, unsplit, op, layout):
+def test_many_rois(device, fixed_order, op, layout):
     op = op.but(size=(1, 2))
     *maps, rois = tensors = op.inputs(device, layout=layout, channels=8, shape=(9, 12), count=20)
     # ROIPool's sums of whole numbers are exact, however CUDA shares the ROIs among its warps.
@@ -63,7 +64,7 @@ def test_many_rois(device, unsplit, op, layout):
 
 @each_roi_op
 @each_layout()
-def test_many_images(device, unsplit, op, layout):
+def test_many_images(device, fixed_order, op, layout):
     op = op.but(size=(32, 32))  # enough output for the maps to be staged
     *maps, rois = op.inputs(device, layout=layout, images=3, channels=8, shape=(2, 3), count=32)
     output, *gradients = op.results([*maps, rois])

@@ -8,11 +8,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.roi.descriptor_roi_align import ROI_ALIGN
 from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_same_bits, assert_within, rounding_allowance
 from tests.support.inputs import NHWC, each_dtype, floats, seeded
 from tests.support.modes import deterministic
-from tests.support.operators import each_align_op, each_roi_op
+from tests.support.operators import each_align_op, each_of, each_roi_op
 from tests.support.variants import expecting, forcing, recording
 
 pytestmark = pytest.mark.cuda
@@ -45,7 +46,7 @@ def shrunk(rois, most):
 @given(data=st.data())
 def test_any_mixture_of_variants(op, data):
     names = [f"roi.{name}" for name in ("binning", "work_list", "splits", "clear_first", "narrow")]
-    names += ["roi_align.transpose_grad", "roi_align.stored_taps", "roi_pool.sorted_scatter"]
+    names += ["roi_align.transpose_grad", "roi_align.stored_taps", "roi.sorted_scatter"]
     choices = {f"cuda.{name}": data.draw(st.booleans(), name) for name in names}
     *maps, rois = op.inputs(
         "cuda",
@@ -72,10 +73,10 @@ def test_large_maps(op, count, channels, shape, dtype):
     *maps, rois = op.inputs("cuda", dtype, channels=channels, shape=shape, count=count)
     rois = shrunk(rois, 100)
     rois[100:, 1:] = rois[100:, 1:] / 50 + 90
-    by_tiles = {"cuda.roi.work_list": False, "cuda.roi_pool.sorted_scatter": False}
+    by_tiles = {"cuda.roi.work_list": False, "cuda.roi.sorted_scatter": False}
     with recording() as ran:
         check_gradients(op, [*maps, rois], {}, by_tiles | {"cuda.roi.clear_first": count > 5})
-    assert ran & {"cuda.roi.clear_first", "cuda.roi_pool.sorted_scatter"}
+    assert ran & {"cuda.roi.clear_first", "cuda.roi.sorted_scatter"}
 
 
 @each_roi_op
@@ -84,7 +85,7 @@ def test_many_rois_on_a_large_map_are_binned(op):
     *maps, rois = op.inputs("cuda", images=1, channels=2, shape=(1000, 1300), count=66_000)
     rois[9:, 3:] = rois[9:, 1:3] + (rois[9:, 3:] - rois[9:, 1:3]) / 100
     with expecting("cuda", {"cuda.roi.binning": True}):
-        check_gradients(op, [*maps, rois], {"cuda.roi_pool.sorted_scatter": False})
+        check_gradients(op, [*maps, rois], {"cuda.roi.sorted_scatter": False})
 
 
 @each_align_op
@@ -97,11 +98,15 @@ def test_samples_that_skip_tiles(op, sampling_ratio, aligned):
     check_gradients(op, [*maps, rois])
 
 
+@each_of(ROI_POOL, *(ROI_ALIGN.but(sampling_ratio=ratio) for ratio in (1, 2, 3)))
 @each_dtype(dtypes=[torch.bfloat16, torch.float64])
-def test_long_segments_of_sorted_bins(dtype):
-    feature, rois = ROI_POOL.inputs("cuda", dtype, channels=3, count=400)
-    rois[9:200], rois[200:] = rois[8], 0
-    check_gradients(ROI_POOL, [feature, rois], {"cuda.roi_pool.sorted_scatter": True})
+def test_long_segments_after_sorting(op, dtype):
+    feature, rois = op.inputs("cuda", dtype, channels=3, count=400)
+    rois[99:200], rois[200:] = rois[8], 0
+    rois[1, 0], rois[2, 2] = -1, math.nan
+    sorts = {"cuda.roi.sorted_scatter": True}
+    with expecting("cuda", sorts):
+        check_gradients(op, [feature, rois], sorts)
 
 
 @each_align_op

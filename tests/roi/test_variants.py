@@ -27,7 +27,7 @@ MOVE_THE_ROUNDING = {
     "cuda.roi.work_list",
     "cuda.roi.splits",
     "cuda.roi.narrow",
-    "cuda.roi_pool.sorted_scatter",
+    "cuda.roi.sorted_scatter",
 }
 # Chosen by shared memory's size alone. test_roi_paths.py reaches it.
 UNFORCED = {"cuda.roi.nchw_spill"}

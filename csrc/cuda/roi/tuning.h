@@ -88,9 +88,11 @@ constexpr int kSparsePixelsPerBin = 32;
 constexpr int kSortMinPixelsPerBin = 12;
 constexpr int64_t kSortMinMapElements = int64_t{1} << 23;
 constexpr int kSerialSegment = 8;
-// It also sorts from this many ROIs with at most this many outputs each.
+// Both ops sort from this many ROIs with at most this many items each, ROIAlign up to this many
+// channels.
 constexpr int kSortMinRois = 4096;
-constexpr int kSortMaxOutputs = 64;
+constexpr int kSortMaxItemsPerRoi = 64;
+constexpr int kSortMaxChannels = 8;
 // The most channels for the narrow kernels.
 constexpr int kNarrowMaxChannels = 32;
 constexpr int kPoolNarrowMaxChannels = 12;

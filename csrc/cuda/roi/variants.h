@@ -38,8 +38,8 @@ inline Variant binning("cuda.roi.binning");
 inline Variant work_list("cuda.roi.work_list");
 // Sets aside a workspace for splits.
 inline Variant splits("cuda.roi.splits");
-// backward/roi_pool_sort.cu.
-inline Variant sorted_scatter("cuda.roi_pool.sorted_scatter");
+// backward/sorted_scatter.cuh.
+inline Variant sorted_scatter("cuda.roi.sorted_scatter");
 // For few channels: larger tiles, in which a warp works on several pixels at a time.
 inline Variant narrow("cuda.roi.narrow");
 

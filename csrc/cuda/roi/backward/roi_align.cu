@@ -1,12 +1,32 @@
-// ROIAlign's backward pass, by gathering (see schedule.cuh): picks the kernel.
+// ROIAlign's backward pass: picks the design.
 #include "cuda/roi/backward/roi_align.cuh"
-#include "cuda/roi/backward/schedule.cuh"
+#include "cuda/roi/backward/sorted_scatter.cuh"
 #include "cuda/roi/transpose.cuh"
 
 namespace detection_ops::cuda {
+namespace {
+
+// With so few taps, a tile pays more to find an ROI than to add it, and an ROI may cover many
+// tiles.
+bool should_sort(const RoiAlignBackward& problem) {
+  const View4d& grad = problem.pooled;
+  const int ratio = problem.grid.sampling_ratio;
+  if (ratio == 0 || ratio > tuning::kFewSamples || grad.channels > tuning::kSortMaxChannels)
+    return false;
+  const int64_t taps = max_taps_per_bin(problem.grid) * grad.area();
+  if (taps > INT32_MAX / grad.count || !can_sort(problem, taps * grad.count)) return false;
+  const int bytes =
+      kSortBytes + (problem.dtype == DType::kFloat64 ? sizeof(double) : sizeof(float));
+  return variants::sorted_scatter.choose(grad.count >= tuning::kSortMinRois &&
+                                         taps <= tuning::kSortMaxItemsPerRoi &&
+                                         bytes * taps * grad.count <= scratch_bound(problem));
+}
+
+}  // namespace
 
 void solve(const RoiAlignBackward& problem, Context& context) {
   if (problem.rois.count == 0) return clear_gradients(problem, context);
+  if (should_sort(problem)) return sort_taps(problem, context);
   View4d grad = problem.pooled;
   if (grad.stride_c != 1 && may_transpose(problem) &&
       variants::transpose_grad.choose(grad.elements() >= tuning::kTransposeGradMinElements)) {

@@ -1,4 +1,4 @@
-// The two kernels of ROIAlign's backward pass. `grad` is the problem's, or a copy in NHWC.
+// The designs of ROIAlign's backward pass. `grad` is the problem's, or a copy in NHWC.
 #pragma once
 
 #include "cuda/roi/backward/schedule.cuh"
@@ -12,6 +12,13 @@ void gather_wide(const RoiAlignBackward& problem, const View4d& grad, Context& c
 
 // For channels too few to fill a warp, which then takes several quads, or for sparse ROIs.
 void gather_narrow(const RoiAlignBackward& problem, const View4d& grad, Context& context);
+
+// By sorting (see sorted_scatter.cuh), for a positive sampling ratio.
+void sort_taps(const RoiAlignBackward& problem, Context& context);
+
+inline int64_t max_taps_per_bin(const AlignGrid& grid) {
+  return int64_t{4} * grid.sampling_ratio * grid.sampling_ratio;
+}
 
 constexpr int kQuadPixels = 4;
 

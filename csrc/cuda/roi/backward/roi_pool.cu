@@ -1,24 +1,22 @@
 // ROIPool's backward pass: picks the design.
 #include "cuda/roi/backward/roi_pool.cuh"
-#include "cuda/roi/backward/schedule.cuh"
+#include "cuda/roi/backward/sorted_scatter.cuh"
 #include "cuda/roi/variants.h"
 
 namespace detection_ops::cuda {
 
 void solve(const RoiPoolBackward& problem, Context& context) {
-  constexpr int64_t kMaxCount = INT32_MAX - UINT16_MAX;
   if (problem.rois.count == 0) return clear_gradients(problem, context);
   const View4d& maps = problem.features.maps[0];
   const int64_t elements = problem.pooled.elements();
   const bool sparse = maps.elements() >= tuning::kSortMinMapElements &&
                       maps.elements() / tuning::kSortMinPixelsPerBin >= elements;
   // A tile then pays more to find an ROI than to add it, and an ROI may cover many tiles.
-  const int64_t room = (maps.elements() + elements) * (problem.dtype == DType::kFloat64 ? 8 : 4);
   const bool small_outputs = problem.rois.count >= tuning::kSortMinRois &&
-                             elements / problem.rois.count <= tuning::kSortMaxOutputs &&
-                             kSortBytes * elements <= room;
-  const bool sorts = max(elements, count_pixels(problem.features)) <= kMaxCount &&
-                     variants::sorted_scatter.choose(sparse || small_outputs);
+                             elements / problem.rois.count <= tuning::kSortMaxItemsPerRoi &&
+                             kSortBytes * elements <= scratch_bound(problem);
+  const bool sorts =
+      can_sort(problem, elements) && variants::sorted_scatter.choose(sparse || small_outputs);
   (sorts ? sort_maxima : gather_maxima)(problem, context);
 }
 
