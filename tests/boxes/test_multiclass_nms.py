@@ -156,6 +156,21 @@ def test_many_detections(device, max_detections):
     EVERYTHING.but(max_detections=max_detections).check(head(device, 1, 2500, 2, per_object=3))
 
 
+@pytest.mark.cuda
+@each_metric
+@each_dtype(dtypes=[torch.float32, torch.float64])
+@pytest.mark.parametrize(("images", "class_agnostic"), [(1, False), (40, True)])
+def test_tens_of_thousands_of_detections(images, class_agnostic, dtype, metric):
+    # From 8,192 kept boxes on, they meet each batch through a BVH.
+    boxes, scores = (x.to(dtype) for x in head("cpu", 1, 40_000, 2, per_object=2))
+    boxes[0, ::50, 2], boxes[0, 1::999] = math.nan, floats([0, 0, 4000, 9], dtype=dtype)
+    op = EVERYTHING.but(max_detections=60_000, metric=metric, class_agnostic=class_agnostic)
+    expected = op.results([boxes, scores])
+    assert expected[-1] > 12_000
+    found = op.results([x.cuda().expand(images, -1, -1) for x in (boxes, scores)])
+    assert_same_bits(found, [x.expand(images, *x.shape[1:]) for x in expected])
+
+
 def test_a_long_chain(device):
     boxes, scores = chained_boxes(5000).to(device), falling_scores(5000, device)
     found = EVERYTHING.but(max_detections=2500)(boxes[None], scores[None, :, None])

@@ -185,14 +185,12 @@ __global__ void __launch_bounds__(kFullBlock)
 
   const Overlap<T> overlap = problem.rule.in<T>();
   const Nms nms = all_images.of(image);
-  // Adjacent warps go to different blocks, so that a small job still spreads over the GPU.
   const auto scan_scores = [&](const Job<Key>& job, int task, int tasks) {
     refill(problem, lists, image, job.range, warp_id() * tasks + task, tasks * kWarpSize);
   };
   const auto find_overlaps = [&](const Job<Key>& job, int task, int tasks) {
     if constexpr (kByBitmask) {
-      nms.find_overlaps(overlap, job.batch_size, job.kept, warp_id() * tasks + task,
-                        tasks * kWarpSize, shared.nms.tiles[warp_id()]);
+      nms.find_overlaps(overlap, job.batch_size, job.kept, task, tasks, shared.nms);
     }
   };
   ForkJoin<Job<Key>> team(lists.states[image].queue, blocks);
@@ -221,7 +219,7 @@ __global__ void __launch_bounds__(kFullBlock)
                    static_cast<uint64_t>(problem.group_of(index))};
     }
     if constexpr (kByBitmask) {
-      nms.start_batch(candidate);
+      nms.start_batch(overlap, candidate, kept, shared.nms);
       team.run({Kind::kFindOverlaps, size, kept}, nms.tiles_for(size, kept) > tuning::kForkMinTiles,
                find_overlaps);
       const int place = nms.resolve(size, problem.max_detections, kept);

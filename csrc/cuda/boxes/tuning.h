@@ -40,6 +40,8 @@ constexpr int kMaxScoreChunks = 8192;
 constexpr int kForkBlocks = 128;
 constexpr int kForkMinCandidates = 256;
 constexpr int kForkMinTiles = 64;
+// From this many kept boxes, they traverse a BVH of each batch.
+constexpr int kBatchBvhMinKept = 8192;
 // The bitmask pays with this many blocks for each image, or with several and this many detections.
 constexpr int kBitmaskMinBlocks = 12;
 constexpr int kBitmaskMinDetections = 2048;
