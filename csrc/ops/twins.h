@@ -19,6 +19,7 @@ struct CpuTwin {
   }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument names a template
 #ifdef DETECTION_OPS_WITH_CUDA
 struct CudaTwin {
   template <typename Problem>
@@ -42,5 +43,6 @@ struct CudaTwin {
     implement<CpuTwin>(library);                           \
   }                                                        \
   OPS_REGISTER_CUDA(implement)
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace detection_ops
