@@ -1,5 +1,6 @@
-// Kernel variants: the choices that host code makes between kernels with the same results. Tests
-// force each on and off, and check which ran. The benchmark times each against its absence.
+// Kernel variants: the choices that host code makes between kernels with the same results, to
+// rounding. Tests force each on and off, and check which ran. The benchmark times each against its
+// absence.
 //
 // Host code only, and never in a `*.simd.cpp`, where its initialiser could run AVX on any CPU.
 #pragma once

@@ -65,7 +65,7 @@ class CandidateQueue {
 
   int64_t scores() const { return int64_t{problem_->rows} * problem_->classes; }
 
-  // A full buffer keeps only about half, so four times pre_nms_top_k is always enough.
+  // A full buffer keeps only about half, so four times pre_nms_top_k is nearly always enough.
   void set_capacity(int64_t wanted) {
     const int64_t enough = int64_t{4} * (problem_->max_candidates - taken_);
     capacity_ = max(min(wanted, enough), int64_t{4} * kPivotSamples);

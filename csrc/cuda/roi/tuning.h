@@ -48,12 +48,15 @@ constexpr int kSmallMaxBinColumns = 16;
 // Failing the latter, the direct kernel runs if the maps have at most this many pixels for each
 // bin.
 constexpr int kDirectMaxPixelsPerBin = 1024;
+// And if a bin can have at most this many, times the ROIs.
+constexpr int kDirectMaxBinPixelsPerRoi = 16;
 // There, a whole warp takes a bin of ROIPool's with more pixels than this.
 constexpr int kDirectMaxThreadPixels = 128;
 
 // Their backward kernels.
 
-// ROIAlign transposes an NCHW gradient of this many elements, unless the maps have fewer than this.
+// ROIAlign transposes an NCHW gradient of this many elements. See may_transpose for the second,
+// which like kNhwcMinChannels also bears on the splits.
 constexpr int64_t kTransposeGradMinElements = int64_t{1} << 19;
 constexpr int64_t kTransposeGradMinMapElements = int64_t{1} << 19;
 // With this many rows and columns of bins in all, an earlier launch stores their taps.

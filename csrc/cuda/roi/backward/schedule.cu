@@ -100,7 +100,8 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 // Scratch memory may be as large as the maps and the pooled tensor together, but a transposed copy
-// may take the latter's part. A bin for each ROI and an eighth of the rest are for other arrays.
+// may take the latter's part. The other arrays get an eighth, and without a copy a bin for each
+// ROI.
 int count_partials(const RoiProblem& problem, const TileShape& shape, bool may_transpose) {
   const View4d& pooled = problem.pooled;
   const int64_t pixels =
@@ -124,10 +125,13 @@ bool worth_binning(const RoiProblem& problem, const Schedule& schedule) {
   const RoiSource& source = problem.rois;
   const int slabs = ceil_div(problem.pooled.channels, tuning::kTypicalSlabChannels);
   const int candidates = source.count / min(source.decoder.images, tuning::kBinningMaxImages);
-  return schedule.rois.binned.cells() < INT32_MAX &&
-         variants::binning.choose(candidates > kRoisPerScan &&
-                                  schedule.tiles.count() * slabs >=
-                                      tuning::kBinningMinTests / candidates);
+  // Every plane has the cells of the tallest map by the widest, which levels of unlike shapes
+  // inflate.
+  const int64_t cells = schedule.rois.binned.cells();
+  const bool fits = cells <= count_pixels(problem.features) / 16 + source.count;
+  return cells < INT32_MAX && variants::binning.choose(fits && candidates > kRoisPerScan &&
+                                                       schedule.tiles.count() * slabs >=
+                                                           tuning::kBinningMinTests / candidates);
 }
 
 }  // namespace

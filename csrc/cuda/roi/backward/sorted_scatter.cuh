@@ -23,7 +23,7 @@ inline bool can_sort(const RoiProblem& problem, int64_t items) {
   return problem.features.levels == 1 && max(items, count_pixels(problem.features)) <= kMaxCount;
 }
 
-// The documented bound on scratch memory.
+// Within the documented bound on scratch memory.
 inline int64_t scratch_bound(const RoiProblem& problem) {
   constexpr int kBytesPerRoi = 60;
   const int64_t elements = problem.features.maps[0].elements() + problem.pooled.elements();

@@ -23,12 +23,15 @@ bool try_small_outputs(const RoiProblem& problem, const Pooler& pooler, const Po
   const bool small_bins = limits.columns <= pooled.width * tuning::kSmallMaxBinColumns;
   const bool many_bins = count_pixels(problem.features) / tuning::kDirectMaxPixelsPerBin <=
                          pooled.count * pooled.area();
+  // One ROI over a whole map must not outlast all the others by far.
+  const bool bounded = problem.features.maps[0].area() / pooled.area() <=
+                       min(int64_t{pooled.count} * tuning::kDirectMaxBinPixelsPerRoi, 1 << 30);
   if (limits.table_bytes <= kMaxSharedBytes / 8 &&
       variants::small_output.choose(many && narrow && small_bins)) {
     pool_small<T>(problem, pooler, limits, context);
     return true;
   }
-  if (!variants::direct.choose(many && narrow && many_bins)) return false;
+  if (!variants::direct.choose(many && narrow && many_bins && bounded)) return false;
   pool_directly<T>(problem, pooler, context);
   return true;
 }
