@@ -56,12 +56,16 @@ def suppress_in_groups(
     limit: int | None,
 ) -> Detections:
     """`batched_nms` of each image's `wanted` boxes. They are [B, N, 4], and the others [B, N]."""
-    if boxes.device.type == "cpu":
+    if _is_free_to_read(boxes):
         return _suppress_each_image(boxes, scores, wanted, groups, iou_threshold, limit)
     # A table of scores by group costs a GPU less than waiting for each image would.
     member = groups[..., None] == torch.arange(group_count, device=groups.device)
     table = scores[..., None].where(member & wanted[..., None], -math.inf)
     return suppress(boxes, table, -math.inf, iou_threshold, limit)
+
+
+def _is_free_to_read(tensor: Tensor) -> bool:
+    return tensor.device.type == "cpu"
 
 
 def _suppress_each_image(

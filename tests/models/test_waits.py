@@ -7,6 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import detection_ops as ops
+from detection_ops._models import suppression
 from tests.models.detectors import SIZES, detect, detector, images_for
 from tests.support.modes import on_gpu_wait
 
@@ -27,7 +28,8 @@ class Reads(TorchFunctionMode):
 
 
 @pytest.mark.parametrize(("kind", "waits"), [*WAITS.items(), ("ssd", 1)])
-def test_values_read_in_inference(kind, waits):
+def test_values_read_in_inference(kind, waits, monkeypatch):
+    monkeypatch.setattr(suppression, "_is_free_to_read", lambda _: False)  # as on a GPU
     model = ops.accelerate(detector(kind))
     detect(model, images_for(model))  # a pooler works out its scales on the first call
     for images in (images_for(model)[:1], images_for(model, SIZES * 2)):
