@@ -1,9 +1,14 @@
 #include "ops/checks.h"
 
+#include <algorithm>
+
 #include "ops/errors.h"
 
 namespace detection_ops {
 namespace {
+
+constexpr const char* kFormatNames[] = {"xyxy",  "xywh",     "cxcywh", "cxcywhr",
+                                        "xywhr", "xyxyxyxy", "cxcywha"};
 
 std::string describe(Sizes sizes) {
   std::string text;
@@ -27,15 +32,13 @@ std::string type_of(const Tensor& tensor) {
 
 }  // namespace
 
-void Checks::tensor(const Tensor& tensor, const std::string& name, const char* layout,
-                    std::initializer_list<int64_t> shape) const {
+bool Checks::has_shape(const Tensor& tensor, const std::string& name, Sizes expected) const {
   if (!tensor.defined()) fail(name, "a tensor", "None");
   if (tensor.is_cuda() != first_.is_cuda() || tensor.is_cpu() != first_.is_cpu() ||
       tensor.get_device_index() != first_.get_device_index()) {
     fail(name, "on the same device as the first argument, " + device_of(first_), device_of(tensor));
   }
   const Sizes sizes = tensor.sizes();
-  const Sizes expected(shape);
   bool matches = sizes.size() == expected.size();
   for (size_t axis = 0; matches && axis < sizes.size(); ++axis) {
     matches = expected[axis] == kAny || expected[axis] == sizes[axis];
@@ -43,9 +46,39 @@ void Checks::tensor(const Tensor& tensor, const std::string& name, const char* l
       fail(name, "at most " + std::to_string(kMaxExtent) + " long on each axis", describe(sizes));
     }
   }
-  if (!matches) {
-    fail(name, std::string("of shape ") + layout + " = " + describe(expected), describe(sizes));
-  }
+  return matches;
+}
+
+void Checks::tensor(const Tensor& tensor, const std::string& name, const char* layout,
+                    std::initializer_list<int64_t> shape) const {
+  if (has_shape(tensor, name, shape)) return;
+  fail(name, std::string("of shape ") + layout + " = " + describe(shape), describe(tensor.sizes()));
+}
+
+void Checks::boxes(const Tensor& tensor, const std::string& name, const char* axes,
+                   std::initializer_list<int64_t> shape, BoxFormat format,
+                   int leading_columns) const {
+  const int columns = leading_columns + field_count(format);
+  std::array<int64_t, 4> whole = {};
+  std::copy(shape.begin(), shape.end(), whole.begin());
+  whole.at(shape.size()) = columns;
+  const Sizes expected(whole.data(), shape.size() + 1);
+  if (has_shape(tensor, name, expected)) return;
+  fail(name,
+       std::string("of shape [") + axes + ", " + std::to_string(columns) + "] = " +
+           describe(expected) + " in the format '" + kFormatNames[static_cast<int>(format)] + "'",
+       describe(tensor.sizes()));
+}
+
+BoxFormat Checks::box_format(int64_t code) const {
+  that(code >= 0 && code <= static_cast<int>(BoxFormat::kCxcywha), "box_format",
+       "from 0 (xyxy) to 6 (cxcywha)", code);
+  return static_cast<BoxFormat>(code);
+}
+
+BoxFormat Checks::rotated_format(int64_t code) const {
+  that(is_rotated(box_format(code)), "box_format", "from 3 (cxcywhr) to 6 (cxcywha)", code);
+  return static_cast<BoxFormat>(code);
 }
 
 DType Checks::floating(const Tensor& tensor, const std::string& name) const {

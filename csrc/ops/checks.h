@@ -6,6 +6,7 @@
 #include <sstream>
 #include <string>
 
+#include "core/box_format.h"
 #include "ops/tensors.h"
 
 namespace detection_ops {
@@ -35,12 +36,24 @@ class Checks {
   void tensor(const Tensor& tensor, const std::string& name, const char* layout,
               std::initializer_list<int64_t> shape) const;
 
+  // As `tensor`, for boxes. `axes`, such as "B, N", and `shape` leave out the last axis, which has
+  // `leading_columns` and then the format's fields. Its error names the format.
+  void boxes(const Tensor& tensor, const std::string& name, const char* axes,
+             std::initializer_list<int64_t> shape, BoxFormat format, int leading_columns = 0) const;
+
+  // The format that the argument `box_format` stands for.
+  BoxFormat box_format(int64_t code) const;
+  BoxFormat rotated_format(int64_t code) const;
+
   DType floating(const Tensor& tensor, const std::string& name) const;
   void integer(const Tensor& tensor, const std::string& name) const;
   void real(const Tensor& tensor, const std::string& name) const;
   void has_type(const Tensor& tensor, const std::string& name, ScalarType type) const;
 
  private:
+  // Checks all else that `tensor` does.
+  bool has_shape(const Tensor& tensor, const std::string& name, Sizes expected) const;
+
   [[noreturn]] void fail(const std::string& name, const std::string& expected,
                          const std::string& got) const;
 

@@ -1,13 +1,11 @@
 // multiclass_nms's problem: a detector's post-processing for a batch.
 #pragma once
 
+#include "core/box_format.h"
 #include "core/boxes/overlap.h"
 #include "core/boxes/sort_keys.h"
 
 namespace detection_ops {
-
-// Exported programs store these numbers.
-enum class BoxFormat : uint8_t { kXyxy = 0, kXywh = 1, kCxcywh = 2 };
 
 // Dense, with max_detections rows for each image.
 struct Detections {

@@ -12,7 +12,7 @@ from detection_ops._capture.fx import record_or_raise
 from detection_ops._capture.onnx import onnx_form
 from detection_ops._capture.script import script_form, to_choice
 from detection_ops._ops.boxes.example_inputs import three_boxes
-from detection_ops._ops.boxes.formats import FORMATS, area, corners, widened
+from detection_ops._ops.boxes.formats import UPRIGHT_FORMATS, area, corners, widened
 from detection_ops._ops.boxes.onnx import comparable
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arrays import Array, ndarray, on_arrays
@@ -44,7 +44,10 @@ def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
     except TypeError as error:
         return record_or_raise(error, box_iou, boxes1, boxes2, fmt)
     iou: Tensor
-    if check.choice("box_iou", "fmt", fmt, FORMATS) == 0 and boxes1.dim() == boxes2.dim() == 2:
+    if (
+        check.choice("box_iou", "fmt", fmt, UPRIGHT_FORMATS) == 0
+        and boxes1.dim() == boxes2.dim() == 2
+    ):
         iou = _op(boxes1, boxes2)
         return iou
 

@@ -1,14 +1,23 @@
-"""The ways to write a box as four numbers, and to measure the overlap of two."""
+"""The ways to write a box as numbers, and to measure the overlap of two."""
 
 from __future__ import annotations
 
 import torch
 from torch import Tensor
 
-# In the order of BoxFormat in csrc/core/boxes/multiclass_nms.h.
-FORMATS = ("xyxy", "xywh", "cxcywh")
+UPRIGHT_FORMATS = ("xyxy", "xywh", "cxcywh")
+ROTATED_FORMATS = ("cxcywhr", "xywhr", "xyxyxyxy", "cxcywha")
+# In the order of BoxFormat in csrc/core/box_format.h.
+FORMATS = UPRIGHT_FORMATS + ROTATED_FORMATS
 # In the order of Metric in csrc/core/boxes/overlap.h.
 METRICS = ("iou", "ios", "diou")
+
+
+def field_count(box_format: str) -> int:
+    """How many numbers a box takes."""
+    if box_format == "xyxyxyxy":
+        return 8
+    return 4 if box_format in ("xyxy", "xywh", "cxcywh") else 5
 
 
 def widened(boxes: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch.nn import functional
 from detection_ops._capture.onnx import onnx_form
 from detection_ops._capture.onnx_ordering import places_of, top_k, top_k_mask, true_first
 from detection_ops._ops.boxes.example_inputs import three_boxes
-from detection_ops._ops.boxes.formats import FORMATS, METRICS, corners
+from detection_ops._ops.boxes.formats import FORMATS, METRICS, UPRIGHT_FORMATS, corners
 from detection_ops._ops.boxes.onnx import comparable, nms_keep_mask, require_expressible
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.dispatch import Op
@@ -80,7 +80,7 @@ def multiclass_nms(
             check.optional_integer(op, "pre_nms_top_k", pre_nms_top_k),
             check.flag(op, "class_agnostic", class_agnostic),
             check.flag(op, "multi_label", multi_label),
-            check.choice(op, "box_format", box_format, FORMATS),
+            check.choice(op, "box_format", box_format, UPRIGHT_FORMATS),
             check.choice(op, "metric", metric, METRICS),
         )
     )
