@@ -13,11 +13,10 @@ OPS_INLINE Bounds<T> empty_bounds() {
   return {{infinity, infinity, -infinity, -infinity}, infinity, 0};
 }
 
-// For a sanitised box.
+// For a sanitised box with this hull and area.
 template <typename T>
-OPS_INLINE Bounds<T> bounds_of(const Overlap<T>& overlap, const Box<T>& box) {
-  const T area = overlap.area(box);
-  return overlap.intersect(box, box) ? Bounds<T>{box, area, area} : empty_bounds<T>();
+OPS_INLINE Bounds<T> bounds_of(const Overlap<T>& overlap, const Box<T>& hull, T area) {
+  return overlap.intersect(hull, hull) ? Bounds<T>{hull, area, area} : empty_bounds<T>();
 }
 
 template <typename T>

@@ -1,8 +1,9 @@
-// How much two boxes overlap, and whether that suppresses one of them. This is written once for
-// scalars and SIMD vectors, and rounds alike everywhere, as the build never fuses a multiply-add.
+// How much two upright boxes overlap, and whether that suppresses one of them. This is written once
+// for scalars and SIMD vectors, and rounds alike everywhere, as the build never fuses a
+// multiply-add.
 #pragma once
 
-#include "core/base.h"
+#include "core/boxes/metric.h"
 
 namespace detection_ops {
 
@@ -18,49 +19,32 @@ struct Bounds {
   V min_area, max_area;
 };
 
-// A metric is a `ratio` of the intersection to the boxes' areas, less a `penalty`. The ratio must
-// not fall as the intersection grows or as an area shrinks, and the penalty is never negative.
-struct IntersectionOverUnion {
-  template <typename V>
-  OPS_INLINE static V ratio(const V& intersection, const V& area_a, const V& area_b) {
-    return intersection / (area_a + area_b - intersection);
-  }
-
-  template <typename V>
-  OPS_INLINE static V penalty(const Box<V>& /*a*/, const Box<V>& /*b*/, const V& /*offset*/) {
-    return V{};
-  }
+struct OverlapRule {
+  double threshold = 0;
+  int offset = 0;
+  Metric metric = Metric::kIou;
 };
 
-struct IntersectionOverSmaller : IntersectionOverUnion {
-  template <typename V>
-  OPS_INLINE static V ratio(const V& intersection, const V& area_a, const V& area_b) {
-    return intersection / min(area_a, area_b);
-  }
-};
-
-// Zheng et al. (2020): the centres' distance over the diagonal of the enclosing box, squared.
-struct DistanceIntersectionOverUnion : IntersectionOverUnion {
-  template <typename V>
-  OPS_INLINE static V penalty(const Box<V>& a, const Box<V>& b, const V& offset) {
-    const V dx = ((a.x1 - b.x1) + (a.x2 - b.x2)) / 2;
-    const V dy = ((a.y1 - b.y1) + (a.y2 - b.y2)) / 2;
-    const V width = max(a.x2, b.x2) - min(a.x1, b.x1) + offset;
-    const V height = max(a.y2, b.y2) - min(a.y1, b.y1) + offset;
-    return (dx * dx + dy * dy) / (width * width + height * height);
-  }
-};
-
-// Exported programs store these numbers.
-enum class Metric : uint8_t { kIou = 0, kIos = 1, kDiou = 2 };
-
-// NMS's predicate. Boxes must have passed through `sanitised`. The metric's policy is picked by a
-// branch that goes one way for a whole call, which costs less than a copy of each kernel for each.
+// The geometry policy for upright boxes, and NMS's predicate. Boxes must have passed through
+// `sanitised`. The metric is picked by a branch that goes one way for a whole call, which costs
+// less than a copy of each kernel for each.
 template <typename V>
 struct Overlap {
+  using Scalar = V;
+  using Shape = Box<V>;
+  static constexpr bool kRotated = false;
+
   V threshold;  // not negative
   V offset;     // added to every width and height
   Metric metric;
+
+  OPS_INLINE static Overlap from(const OverlapRule& rule) {
+    return {static_cast<V>(rule.threshold), static_cast<V>(rule.offset), rule.metric};
+  }
+
+  // An upright box is its own hull.
+  OPS_INLINE const Overlap& of_hulls() const { return *this; }
+  OPS_INLINE static const Box<V>& hull(const Box<V>& box) { return box; }
 
   OPS_INLINE V area(const Box<V>& box) const {
     return (box.x2 - box.x1 + offset) * (box.y2 - box.y1 + offset);
@@ -75,7 +59,7 @@ struct Overlap {
 
   OPS_INLINE auto exceeds_threshold(const Box<V>& a, const V& area_a, const Box<V>& b,
                                     const V& area_b) const {
-    return intersect(a, b) & (measure(a, area_a, b, area_b) > threshold);
+    return intersect(a, b) & (nms_measure(a, area_a, b, area_b) > threshold);
   }
 
   // The BVH's conservative test: false only if `exceeds_threshold` is false for every box within
@@ -83,9 +67,8 @@ struct Overlap {
   OPS_INLINE auto may_exceed_threshold(const Box<V>& box, const V& area,
                                        const Bounds<V>& bounds) const {
     const V max_intersection = min(intersection(box, bounds.hull), bounds.max_area);
-    const V ratio = metric == Metric::kIos
-                        ? IntersectionOverSmaller::ratio(max_intersection, area, bounds.min_area)
-                        : IntersectionOverUnion::ratio(max_intersection, area, bounds.min_area);
+    const V ratio = metric == Metric::kIos ? over_smaller(max_intersection, area, bounds.min_area)
+                                           : over_union(max_intersection, area, bounds.min_area);
     return intersect(box, bounds.hull) & (ratio > threshold);
   }
 
@@ -118,10 +101,18 @@ struct Overlap {
            (other.y1 < inner.y2);
   }
 
-  // From 0 to 1. It is 0 also where an area overflows or underflows.
-  OPS_INLINE V iou(const Box<V>& a, const V& area_a, const Box<V>& b, const V& area_b) const {
-    const V ratio = IntersectionOverUnion::ratio(intersection(a, b), area_a, area_b);
-    return (intersect(a, b) & (ratio > V{})) ? ratio : V{};
+  // From 0 to 1, before DIoU's penalty. It is 0 also where an area overflows or underflows.
+  OPS_INLINE V measure(const Box<V>& a, const V& area_a, const Box<V>& b, const V& area_b) const {
+    const V ratio = overlap_ratio(metric, intersection(a, b), area_a, area_b);
+    const V value = (intersect(a, b) & (ratio > V{})) ? ratio : V{};
+    if (metric != Metric::kDiou) return value;
+    const V penalty = distance_penalty(a, b);
+    return ((a.x1 < a.x2) & (b.x1 < b.x2) & (penalty > V{})) ? value - penalty : value;
+  }
+
+  // Meaningful only where the boxes intersect.
+  OPS_INLINE V intersection(const Box<V>& a, const Box<V>& b) const {
+    return shared_width(a, b) * shared_height(a, b);
   }
 
   // A box that intersects nothing.
@@ -136,26 +127,26 @@ struct Overlap {
   }
 
  private:
-  OPS_INLINE V measure(const Box<V>& a, const V& area_a, const Box<V>& b, const V& area_b) const {
+  // As `measure`, for NMS's metrics and boxes that intersect.
+  OPS_INLINE V nms_measure(const Box<V>& a, const V& area_a, const Box<V>& b,
+                           const V& area_b) const {
     switch (metric) {
       case Metric::kIou:
-        return measure_by<IntersectionOverUnion>(a, area_a, b, area_b);
+        return over_union(intersection(a, b), area_a, area_b);
       case Metric::kIos:
-        return measure_by<IntersectionOverSmaller>(a, area_a, b, area_b);
+        return over_smaller(intersection(a, b), area_a, area_b);
       default:
-        return measure_by<DistanceIntersectionOverUnion>(a, area_a, b, area_b);
+        return over_union(intersection(a, b), area_a, area_b) - distance_penalty(a, b);
     }
   }
 
-  template <typename Policy>
-  OPS_INLINE V measure_by(const Box<V>& a, const V& area_a, const Box<V>& b,
-                          const V& area_b) const {
-    return Policy::ratio(intersection(a, b), area_a, area_b) - Policy::penalty(a, b, offset);
-  }
-
-  // Meaningful only where the boxes intersect.
-  OPS_INLINE V intersection(const Box<V>& a, const Box<V>& b) const {
-    return shared_width(a, b) * shared_height(a, b);
+  // Zheng et al. (2020): the centres' distance over the diagonal of the enclosing box, squared.
+  OPS_INLINE V distance_penalty(const Box<V>& a, const Box<V>& b) const {
+    const V dx = ((a.x1 - b.x1) + (a.x2 - b.x2)) / 2;
+    const V dy = ((a.y1 - b.y1) + (a.y2 - b.y2)) / 2;
+    const V width = max(a.x2, b.x2) - min(a.x1, b.x1) + offset;
+    const V height = max(a.y2, b.y2) - min(a.y1, b.y1) + offset;
+    return (dx * dx + dy * dy) / (width * width + height * height);
   }
 
   OPS_INLINE V shared_width(const Box<V>& a, const Box<V>& b) const {
@@ -168,22 +159,7 @@ struct Overlap {
 
   OPS_INLINE V shared_length(const V& low_a, const V& high_a, const V& low_b,
                              const V& high_b) const {
-#ifdef __CUDA_ARCH__
-    return fmin(high_a, high_b) - fmax(low_a, low_b) + offset;  // one instruction each, not two
-#else
-    return min(high_a, high_b) - max(low_a, low_b) + offset;
-#endif
-  }
-};
-
-struct OverlapRule {
-  double threshold = 0;
-  int offset = 0;
-  Metric metric = Metric::kIou;
-
-  template <typename T>
-  OPS_INLINE Overlap<T> in() const {
-    return {static_cast<T>(threshold), static_cast<T>(offset), metric};
+    return fast_min(high_a, high_b) - fast_max(low_a, low_b) + offset;
   }
 };
 

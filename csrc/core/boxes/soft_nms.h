@@ -13,9 +13,11 @@ struct SoftNms : Nms {
   double min_score;
   void* kept_scores;  // room for max_output, of the scores' type
 
-  template <typename T>
-  OPS_INLINE Decay<T> decay() const {
-    return {rule.in<T>(), gaussian, static_cast<T>(sigma), static_cast<T>(min_score)};
+  template <typename Geometry>
+  OPS_INLINE Decay<Geometry> decay() const {
+    using T = typename Geometry::Scalar;
+    return {Geometry::from({rule.threshold, rule.offset, Metric::kIou}), gaussian,
+            static_cast<T>(sigma), static_cast<T>(min_score)};
   }
 
   template <typename T>

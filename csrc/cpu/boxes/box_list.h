@@ -8,11 +8,14 @@
 namespace detection_ops::cpu {
 
 // The last block is padded with empty boxes.
-template <typename T>
+template <typename Geometry>
 class BoxList {
  public:
+  using Shape = typename Geometry::Shape;
+  using Block = BoxBlock<Geometry>;
+
   int size() const { return size_; }
-  const BoxBlock<T>* blocks() const { return blocks_.data(); }
+  const Block* blocks() const { return blocks_.data(); }
 
   void clear() {
     blocks_.clear();
@@ -20,7 +23,7 @@ class BoxList {
   }
 
   // For a sanitised box.
-  void add(const Overlap<T>& overlap, const Box<T>& box) {
+  void add(const Geometry& overlap, const Shape& box) {
     if (size_ % kBlockSize == 0) {
       blocks_.emplace_back();
       for (int lane = 0; lane < kBlockSize; ++lane) erase(size_ + lane);
@@ -30,32 +33,29 @@ class BoxList {
 
   // Becomes `box_at(0)` to `box_at(count - 1)`, which are sanitised.
   template <typename BoxAt>
-  OPS_INLINE void assign(const Overlap<T>& overlap, int count, const BoxAt& box_at) {
+  OPS_INLINE void assign(const Geometry& overlap, int count, const BoxAt& box_at) {
     blocks_.resize(ceil_div(count, kBlockSize));
     size_ = count;
     for (int place = 0; place < count; ++place) {
-      const Box<T> box = box_at(place);
+      const Shape box = box_at(place);
       put(place, box, overlap.area(box));
     }
     for (int place = count; place % kBlockSize != 0; ++place) erase(place);
   }
 
   // Leaves an empty box in its place.
-  void erase(int place) { put(place, Overlap<T>::empty_box(), 1); }
+  void erase(int place) { put(place, Geometry::empty_box(), 1); }
 
-  Box<T> operator[](int place) const {
-    const BoxBlock<T>& block = blocks_[place / kBlockSize];
-    const int lane = place % kBlockSize;
-    return {block.x1[lane], block.y1[lane], block.x2[lane], block.y2[lane]};
+  Shape operator[](unsigned place) const {
+    return blocks_[place / kBlockSize].get(place % kBlockSize);
   }
 
   // The first of these that would suppress `box`, or -1. It tests at least those in `range`.
   // Without kExact, it gives only the start of that box's block, which is quicker.
   template <bool kExact = false>
-  int find_suppressor(const Overlap<T>& overlap, const Box<T>& box, Span range) const {
-    const BoxBlock<T>* found =
-        kernels_->find_overlap(overlap, box, blocks() + range.begin / kBlockSize,
-                               blocks() + ceil_div(range.end, kBlockSize));
+  int find_suppressor(const Geometry& overlap, const Shape& box, Span range) const {
+    const Block* found = kernels_->find_overlap(overlap, box, blocks() + range.begin / kBlockSize,
+                                                blocks() + ceil_div(range.end, kBlockSize));
     if (found == nullptr) return -1;
     const auto block = static_cast<int>(found - blocks());
     if (!kExact) return block * kBlockSize;
@@ -65,18 +65,12 @@ class BoxList {
   }
 
  private:
-  OPS_INLINE void put(unsigned place, const Box<T>& box, T area) {
-    BoxBlock<T>& block = blocks_[place / kBlockSize];
-    const unsigned lane = place % kBlockSize;
-    block.x1[lane] = box.x1;
-    block.y1[lane] = box.y1;
-    block.x2[lane] = box.x2;
-    block.y2[lane] = box.y2;
-    block.area[lane] = area;
+  OPS_INLINE void put(unsigned place, const Shape& box, typename Geometry::Scalar area) {
+    blocks_[place / kBlockSize].put(place % kBlockSize, box, area);
   }
 
-  const BoxKernels<T>* kernels_ = &simd_table<BoxSimd>();
-  std::vector<BoxBlock<T>> blocks_;
+  const BoxKernels<Geometry>* kernels_ = &simd_table<BoxSimd>();
+  std::vector<Block> blocks_;
   int size_ = 0;
 };
 

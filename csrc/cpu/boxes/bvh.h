@@ -13,11 +13,14 @@
 namespace detection_ops::cpu {
 
 // Boxes are indexed by their place in the list that it is built on. A node has kBlockSize children.
-template <typename T>
+template <typename Geometry>
 class Bvh {
  public:
+  using T = typename Geometry::Scalar;
+  using Shape = typename Geometry::Shape;
+
   // `boxes` is not empty, and is in Morton order.
-  Bvh(const Overlap<T>& overlap, BoxList<T> boxes)
+  Bvh(const Geometry& overlap, BoxList<Geometry> boxes)
       : overlap_(overlap),
         boxes_(std::move(boxes)),
         room_(int64_t{boxes_.size()} + kBlockSize),
@@ -25,7 +28,9 @@ class Bvh {
     int nodes = ceil_div(boxes_.size(), kBlockSize);
     levels_.emplace_back(nodes);
     for (int place = 0; place < boxes_.size(); ++place) {
-      levels_[0].add_child(place / kBlockSize, bounds_of(overlap, boxes_[place]));
+      const Shape box = boxes_[place];
+      levels_[0].add_child(place / kBlockSize,
+                           bounds_of(overlap.of_hulls(), Geometry::hull(box), overlap.area(box)));
     }
     while (nodes > kBlockSize) {
       Level parents(ceil_div(nodes, kBlockSize));
@@ -40,7 +45,7 @@ class Bvh {
   // The remaining boxes that would suppress the one at `place`, or be suppressed by it, by a
   // breadth-first traversal. That one may be among them. They are valid until the next call.
   Buckets::Items overlapping(int place) {
-    const Box<T> box = boxes_[place];
+    const Shape box = boxes_[place];
     int* parents = found_;
     int* children = found_ + room_;
     int count = 1;
@@ -100,9 +105,9 @@ class Bvh {
     std::vector<uint8_t> children;  // that are left, for each node
   };
 
-  const BoxKernels<T>& kernels_ = simd_table<BoxSimd>();
-  Overlap<T> overlap_;
-  BoxList<T> boxes_;
+  const BoxKernels<Geometry>& kernels_ = simd_table<BoxSimd>();
+  Geometry overlap_;
+  BoxList<Geometry> boxes_;
   std::vector<Level> levels_;  // leaves first; the last has one block
   int64_t room_;               // in each of a traversal's two frontiers
   Scratch<int> found_memory_;

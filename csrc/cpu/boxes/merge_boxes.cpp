@@ -17,7 +17,7 @@ struct PlainUpdate {
 
 template <typename T>
 int find_owners(const MergeBoxes& problem) {
-  Greedy<T, /*kTracksOwners=*/true> nms(problem);
+  Greedy<Overlap<T>, /*kTracksOwners=*/true> nms(problem);
   const int kept = nms.run();
   nms.write_owners(problem.owners);
   return kept;

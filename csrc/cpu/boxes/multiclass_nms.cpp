@@ -13,8 +13,8 @@
 namespace detection_ops::cpu {
 namespace {
 
-// Boxes are compared as T, and scores are stored as S. The memory is reused from image to image.
-template <typename T, typename S>
+// Scores are stored as S. The memory is reused from image to image.
+template <typename Geometry, typename S>
 class ImageNms {
  public:
   // Returns the indices of the image's detections.
@@ -36,15 +36,15 @@ class ImageNms {
 
   // Gives up once batches would be quicker.
   void suppress_one_by_one(const MulticlassNms& problem, int image) {
-    const Overlap<T> overlap = problem.rule.in<T>();
+    const auto overlap = Geometry::from(problem.rule);
     kept_.resize(problem.class_agnostic ? 1 : problem.classes);
-    for (BoxList<T>& kept : kept_) kept.clear();
+    for (BoxList<Geometry>& kept : kept_) kept.clear();
     for (int longest = 0; !is_done(problem);) {
       const bool batches = longest >= tuning::kBatchMinKept && forecast(problem) >= detected();
       if (variants::bvh.wanted(batches)) return;
       const uint32_t index = queue_.pop();
-      const Box<T> box = overlap.sanitised(problem.corners<T>(image, index));
-      BoxList<T>& kept = kept_[problem.group_of(index)];
+      const typename Geometry::Shape box = problem.box(overlap, image, index);
+      BoxList<Geometry>& kept = kept_[problem.group_of(index)];
       if (kept.find_suppressor(overlap, box, {0, kept.size()}) >= 0) continue;
       kept.add(overlap, box);
       longest = max(longest, kept.size());
@@ -69,51 +69,57 @@ class ImageNms {
     for (int64_t i = 0; i < wanted && queue_.has_next(); ++i) batch.push_back(queue_.pop());
 
     const auto count = static_cast<int>(batch.size());
-    std::vector<Box<T>> boxes(count);
+    const int64_t fields = field_count(problem.format);
+    std::vector<typename Geometry::Scalar> boxes(count * fields);
     std::vector<int> labels(count);
     for (int i = 0; i < count; ++i) {
-      boxes[i] = problem.corners<T>(image, batch[i]);
+      problem.for_each_field<Geometry>(
+          image, batch[i], [&](int field, auto value) { boxes[i * fields + field] = value; });
       labels[i] = problem.label_of(batch[i]);
     }
     std::vector<int64_t> kept(min(count, problem.max_detections));
     constexpr float kTie = 0;  // so boxes rank by their place in the batch
     const Nms nms = {
-        {boxes.data(), 4, 1, count, problem.in_float64() ? DType::kFloat64 : DType::kFloat32},
+        {boxes.data(), fields, 1, count, problem.in_float64() ? DType::kFloat64 : DType::kFloat32},
         {&kTie, 0, 0, count, DType::kFloat32},
         problem.class_agnostic ? View2d{} : View2d{labels.data(), 1, 0, count, DType::kInt32},
         problem.rule,
         static_cast<int>(kept.size()),
+        Geometry::kRotated ? problem.format : BoxFormat::kXyxy,
         kept.data()};
     detections_.resize(solve(nms));
     for (int i = 0; i < detected(); ++i) detections_[i] = batch[kept[i]];
   }
 
   CandidateQueue<S> queue_;
-  std::vector<BoxList<T>> kept_;  // for each group
+  std::vector<BoxList<Geometry>> kept_;  // for each group
   std::vector<uint32_t> detections_;
 };
 
-template <typename T, typename S>
+template <typename Geometry, typename S>
 void detect(const MulticlassNms& problem) {
   const int64_t scores = int64_t{problem.images} * problem.rows * problem.classes;
   const int per_task = scores < tuning::kParallelMinScores ? problem.images : 1;
-  for_each_task<ImageNms<T, S>>(problem.images / per_task, [&](int64_t task, ImageNms<T, S>& nms) {
-    const int first = static_cast<int>(task) * per_task;
-    for (int image = first; image < first + per_task; ++image) {
-      int count = 0;
-      for (const uint32_t index : nms.run(problem, image)) problem.write<T>(image, count++, index);
-      problem.found.counts[image] = count;
-      for (int place = count; place < problem.max_detections; ++place) problem.pad(image, place);
-    }
-  });
+  for_each_task<ImageNms<Geometry, S>>(
+      problem.images / per_task, [&](int64_t task, ImageNms<Geometry, S>& nms) {
+        const int first = static_cast<int>(task) * per_task;
+        for (int image = first; image < first + per_task; ++image) {
+          int count = 0;
+          for (const uint32_t index : nms.run(problem, image))
+            problem.write<Geometry>(image, count++, index);
+          problem.found.counts[image] = count;
+          for (int place = count; place < problem.max_detections; ++place)
+            problem.pad<Geometry>(image, place);
+        }
+      });
 }
 
 }  // namespace
 
 void solve(const MulticlassNms& problem) {
   visit_floating(problem.scores.dtype, [&](auto score) {
-    using S = decltype(score);
-    return problem.in_float64() ? detect<double, S>(problem) : detect<float, S>(problem);
+    visit_geometry(problem.format, problem.in_float64(),
+                   [&](auto geometry) { detect<decltype(geometry), decltype(score)>(problem); });
   });
 }
 

@@ -5,8 +5,9 @@
 namespace detection_ops::cpu {
 
 int solve(const Nms& problem) {
-  return problem.in_float64() ? Greedy<double, false>(problem).run()
-                              : Greedy<float, false>(problem).run();
+  return visit_geometry(problem.format, problem.in_float64(), [&](auto geometry) {
+    return Greedy<decltype(geometry), /*kTracksOwners=*/false>(problem).run();
+  });
 }
 
 }  // namespace detection_ops::cpu

@@ -17,17 +17,20 @@ namespace detection_ops::cpu {
 
 // Boxes are indexed here by their rank in the order of scores. With kTracksOwners, it also finds
 // the best kept box that suppresses each.
-template <typename T, bool kTracksOwners>
+template <typename Geometry, bool kTracksOwners>
 class Greedy {
  public:
+  using Shape = typename Geometry::Shape;
+
   explicit Greedy(const Nms& problem)
       : problem_(problem),
-        overlap_(problem.rule.in<T>()),
+        overlap_(Geometry::from(problem.rule)),
         rows_(rank_by_score(problem.scores)),
         boxes_(box_memory_.reserve(problem.boxes.rows)),
         statuses_(rows_.size(), Status::kUndecided),
         owners_(kTracksOwners ? rows_.size() : 0) {
-    for (size_t rank = 0; rank < rows_.size(); ++rank) boxes_[rank] = problem.box<T>(rows_[rank]);
+    for (size_t rank = 0; rank < rows_.size(); ++rank)
+      boxes_[rank] = problem.box(overlap_, rows_[rank]);
   }
 
   int run() {
@@ -70,7 +73,7 @@ class Greedy {
   }
 
  private:
-  struct Kept : BoxList<T> {
+  struct Kept : BoxList<Geometry> {
     std::vector<int> ranks;  // if kTracksOwners
   };
 
@@ -118,7 +121,8 @@ class Greedy {
 
   // In the same unit. A BVH starts afresh, has no early exit, and takes one thread.
   static double bvh_cost(int count, int threads) {
-    const double pairs_per_box = tuning::kBvhPairsPerBox * sizeof(float) / sizeof(T);
+    const double pairs_per_box =
+        tuning::kBvhPairsPerBox * sizeof(float) / sizeof(typename Geometry::Scalar);
     return count * pairs_per_box * min(threads, tuning::kNmsMaxSpeedup);
   }
 
@@ -141,10 +145,10 @@ class Greedy {
   }
 
   const Nms& problem_;
-  Overlap<T> overlap_;
+  Geometry overlap_;
   std::vector<int> rows_;
-  Scratch<Box<T>> box_memory_;
-  Box<T>* boxes_;
+  Scratch<Shape> box_memory_;
+  Shape* boxes_;
   std::vector<Status> statuses_;
   std::vector<int> owners_;  // ranks
 };

@@ -19,18 +19,19 @@ enum class Status : uint8_t { kUndecided, kKept, kSuppressed };
 //
 // With an `owner_by_rank`, they are taken by rank after all, so that each is suppressed by the best
 // kept box that overlaps it.
-template <typename T>
-void nms_bvh(const Overlap<T>& overlap, const Box<T>* boxes, Buckets::Items group,
+template <typename Geometry>
+void nms_bvh(const Geometry& overlap, const typename Geometry::Shape* boxes, Buckets::Items group,
              Status* status_by_rank, int* owner_by_rank) {
-  std::vector<int> ranks =
-      sort_by(group.count, [&](int i) { return morton_key<64>(overlap, boxes[group.first[i]]); });
+  std::vector<int> ranks = sort_by(group.count, [&](int i) {
+    return morton_key<64>(overlap.of_hulls(), Geometry::hull(boxes[group.first[i]]));
+  });
   std::vector<int> place_of(owner_by_rank ? group.count : 0);
   for (size_t place = 0; place < place_of.size(); ++place)
     place_of[ranks[place]] = static_cast<int>(place);
   for (int& rank : ranks) rank = group.first[rank];
-  BoxList<T> sorted;
+  BoxList<Geometry> sorted;
   sorted.assign(overlap, group.count, [&](int place) { return boxes[ranks[place]]; });
-  Bvh<T> bvh(overlap, std::move(sorted));
+  Bvh<Geometry> bvh(overlap, std::move(sorted));
   std::vector<Status> statuses(group.count, Status::kUndecided);
   const auto decide = [&](int place, Status status) {
     statuses[place] = status;

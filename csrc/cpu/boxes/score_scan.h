@@ -76,7 +76,7 @@ class ScoreScan {
   const MulticlassNms& problem_;
   int image_;
   const CopyKernels<S>& copies_ = simd_table<CopySimd>();
-  const BoxKernels<Score>& kernels_ = simd_table<BoxSimd>();
+  const ScoreKernels<Score>& kernels_ = simd_table<BoxSimd>();
 };
 
 }  // namespace detection_ops::cpu

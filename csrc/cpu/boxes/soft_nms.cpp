@@ -9,31 +9,32 @@
 namespace detection_ops::cpu {
 namespace {
 
-template <typename T>
+template <typename Geometry>
 struct Candidate {
-  Box<T> box;
-  T score;
+  typename Geometry::Shape box;
+  typename Geometry::Scalar score;
   int row;
 };
 
 // Writes the score of each chosen row. `candidates` stays in the order of rows, for ties.
-template <typename T>
-void choose(const SoftNms& problem, Buckets::Items group, std::vector<Candidate<T>>& candidates,
-            T* final_scores) {
-  const Decay<T> decay = problem.decay<T>();
+template <typename Geometry, typename T>
+void choose(const SoftNms& problem, Buckets::Items group,
+            std::vector<Candidate<Geometry>>& candidates, T* final_scores) {
+  const Decay<Geometry> decay = problem.decay<Geometry>();
   candidates.resize(group.count);
   int count = 0;
   int best = 0;
-  const auto retain = [&](const Candidate<T>& candidate) {
+  const auto retain = [&](const Candidate<Geometry>& candidate) {
     if (!decay.is_active(candidate.score)) return;
     candidates[count] = candidate;
     if (candidate.score > candidates[best].score) best = count;
     ++count;
   };
 
-  for (const int row : group) retain({problem.box<T>(row), problem.scores.at<T>(row), row});
+  for (const int row : group)
+    retain({problem.box(decay.overlap, row), problem.scores.at<T>(row), row});
   for (int taken = 0; count > 0 && taken < problem.max_output; ++taken) {
-    const Candidate<T> chosen = candidates[best];
+    const Candidate<Geometry> chosen = candidates[best];
     final_scores[chosen.row] = chosen.score;
     const int before = std::exchange(count, 0);
     best = 0;
@@ -44,13 +45,13 @@ void choose(const SoftNms& problem, Buckets::Items group, std::vector<Candidate<
   }
 }
 
-template <typename T>
+template <typename Geometry>
 int run(const SoftNms& problem) {
   const int count = problem.boxes.rows;
   const GroupNumbers numbers(problem.groups);
   const Buckets groups(count, numbers.count(), [&](int row) { return numbers[row]; });
-  std::vector<T> scores(count, -1);
-  for_each_group<std::vector<Candidate<T>>>(
+  std::vector<typename Geometry::Scalar> scores(count, -1);
+  for_each_group<std::vector<Candidate<Geometry>>>(
       numbers.count(), count, tuning::kSoftNmsParallelMinPairs, [&](int group, auto& candidates) {
         choose(problem, groups[group], candidates, scores.data());
       });
@@ -66,7 +67,8 @@ int run(const SoftNms& problem) {
 }  // namespace
 
 int solve(const SoftNms& problem) {
-  return problem.decays_in_float64() ? run<double>(problem) : run<float>(problem);
+  return visit_geometry(problem.format, problem.decays_in_float64(),
+                        [&](auto geometry) { return run<decltype(geometry)>(problem); });
 }
 
 }  // namespace detection_ops::cpu

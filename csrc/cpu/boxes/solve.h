@@ -14,5 +14,6 @@ int solve(const SoftNms& problem);
 int solve(const MergeBoxes& problem);
 void solve(const MulticlassNms& problem);
 void solve(const BoxIou& problem);
+void solve(const RotatedIouBackward& problem);
 
 }  // namespace detection_ops::cpu

@@ -50,5 +50,7 @@ constexpr int kIouColumns = 1024;
 constexpr int kIouPairsPerTask = 1 << 16;
 // With fewer columns than this, its vectors run down them.
 constexpr int kIouMinRowLength = 12;
+// Pairs in a task of its backward pass.
+constexpr int kIouGradientsPerTask = 256;
 
 }  // namespace detection_ops::cpu::tuning

@@ -8,9 +8,11 @@
 
 #ifdef __GNUC__
 #define OPS_UNROLL _Pragma("GCC unroll 32")
+#define OPS_NO_UNROLL _Pragma("GCC unroll 1")
 #define OPS_INLINE_LAMBDA __attribute__((always_inline))
 #else
 #define OPS_UNROLL
+#define OPS_NO_UNROLL
 #define OPS_INLINE_LAMBDA
 #endif
 

@@ -13,32 +13,34 @@ constexpr int kBatchHashBits = 16;
 
 // Thread i gets the thread whose candidate is the i-th by its group's hash, and then in Morton
 // order.
-template <typename T>
-__device__ __forceinline__ int leaf_order(const Overlap<T>& overlap, const Candidate<T>& own,
+template <typename Geometry>
+__device__ __forceinline__ int leaf_order(const Geometry& overlap, const GroupedBox<Geometry>& own,
                                           SortKey<uint64_t>* shared) {
   constexpr int kMortonBits = 64 - kBatchHashBits;
   __syncthreads();  // `shared` may have been in other use
   shared[threadIdx.x] = {group_hash(own.group, kBatchHashBits) << kMortonBits |
-                             morton_key<kMortonBits>(overlap, own.box),
+                             morton_key<kMortonBits>(overlap.of_hulls(), Geometry::hull(own.box)),
                          threadIdx.x};
   return static_cast<int>(block_bitonic_sort(shared, kFullBlock).index);
 }
 
 // Each thread brings a candidate, in that order. For some of the `count` boxes, from `first` on
 // and `step` apart, calls `suppress(i)` for each thread i whose candidate they overlap.
-template <typename T, typename BoxAt, typename Suppress>
-__device__ __forceinline__ void for_each_suppressed(const Overlap<T>& overlap,
-                                                    const Candidate<T>& own, int64_t first,
+template <typename Geometry, typename BoxAt, typename Suppress>
+__device__ __forceinline__ void for_each_suppressed(const Geometry& overlap,
+                                                    const Candidate<Geometry>& own, int64_t first,
                                                     int step, int count, const BoxAt& box_at,
-                                                    BoxTile<T>* leaves, const Suppress& suppress) {
+                                                    BoxTile<Geometry>* leaves,
+                                                    const Suppress& suppress) {
+  using T = typename Candidate<Geometry>::Scalar;
   __shared__ AlignedBox<T> hulls[kWarpSize];
   __shared__ Span hashes[kWarpSize];
-  const auto hash_of = [](const Candidate<T>& box) {
+  const auto hash_of = [](const Candidate<Geometry>& box) {
     return static_cast<int>(group_hash(box.group, kBatchHashBits));
   };
   leaves[warp_id()].put(lane_id(), own);
   const Bounds<T> bounds =
-      warp_reduce(bounds_of(overlap, own.box),
+      warp_reduce(bounds_of(own.broad_phase(overlap), own.box, /*area=*/T{}),
                   [](const Bounds<T>& a, const Bounds<T>& b) { return merge_bounds(a, b); });
   const int last_hash = shuffle(hash_of(own), kWarpSize - 1);
   if (lane_id() == 0) {
@@ -48,8 +50,8 @@ __device__ __forceinline__ void for_each_suppressed(const Overlap<T>& overlap,
   __syncthreads();
 
   for (int64_t i = first; i < count; i += step) {
-    const Candidate<T> kept = box_at(i);
-    const Box<T> inner = overlap.inner_box(kept.box);
+    const Candidate<Geometry> kept = box_at(i);
+    const Box<T> inner = kept.inner_box(overlap);
     const auto nearby = [&](const AlignedBox<T>* boxes, const auto& has_group) {
       unsigned mask = 0;
 #pragma unroll 8

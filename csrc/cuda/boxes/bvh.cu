@@ -8,16 +8,17 @@ namespace {
 
 // The top-ranked boxes have a subtree of their own, which is traversed first. In a crowd, one of
 // them suppresses most other boxes.
-template <typename T>
+template <typename Geometry>
 struct BvhKey {
-  Overlap<T> overlap;
-  BoxList<T> ranked;
+  Geometry overlap;
+  BoxList<Geometry> ranked;
   int top_ranked;
 
   __device__ uint64_t operator()(int rank) const {
-    const Candidate<T> candidate = ranked[rank];
+    const GroupedBox<Geometry> candidate = ranked.whole(rank);
     return group_hash(candidate.group, kGroupHashBits) << kKeyBitsInGroup |
-           uint64_t{rank >= top_ranked} << kMortonKeyBits | morton_key(overlap, candidate.box);
+           uint64_t{rank >= top_ranked} << kMortonKeyBits |
+           morton_key(overlap.of_hulls(), Geometry::hull(candidate.box));
   }
 };
 
@@ -37,18 +38,21 @@ __device__ __forceinline__ void write_parent(const Node<T>& child, Node<T>& pare
 }
 
 // A full block makes 32 siblings, so a node that exists has all its children, if only empty.
-template <typename T>
+template <typename Geometry>
 __global__ void __launch_bounds__(kFullBlock)
-    leaves_kernel(Overlap<T> overlap, BoxList<T> ranked, KeyedItems<uint64_t> sorted, int count,
-                  Bvh<T> bvh) {
+    leaves_kernel(Geometry overlap, BoxList<Geometry> ranked, KeyedItems<uint64_t> sorted,
+                  int count, Bvh<Geometry> bvh) {
+  using T = typename Geometry::Scalar;
   const int place = blockIdx.x * kFullBlock + threadIdx.x;
-  Candidate<T> candidate = Candidate<T>::absent();
+  auto candidate = GroupedBox<Geometry>::absent();
   Node<T> node = empty_node<T>();
   if (place < count) {
     const int rank = sorted.items[place];
     const auto hash = static_cast<uint16_t>(sorted.keys[place] >> kKeyBitsInGroup);
-    candidate = ranked[rank];
-    node = Node<T>{bounds_of(overlap, candidate.box), rank, hash, hash};
+    candidate = ranked.whole(rank);
+    const Bounds<T> bounds =
+        bounds_of(overlap.of_hulls(), Geometry::hull(candidate.box), overlap.area(candidate.box));
+    node = Node<T>{bounds, rank, hash, hash};
   }
   bvh.boxes.put(place, candidate);
   bvh.ranks[place] = node.best_rank;
@@ -64,10 +68,12 @@ __global__ void __launch_bounds__(kFullBlock)
 
 }  // namespace
 
-template <typename T>
-Bvh<T> build_bvh(const Overlap<T>& overlap, const BoxList<T>& ranked, int count, Context& context) {
+template <typename Geometry>
+Bvh<Geometry> build_bvh(const Geometry& overlap, const BoxList<Geometry>& ranked, int count,
+                        Context& context) {
+  using T = typename Geometry::Scalar;
   const int key_bits = kKeyBitsInGroup + (ranked.groups ? kGroupHashBits : 0);
-  const BvhKey<T> key_of = {overlap, ranked, count / tuning::kTopRankedDivisor};
+  const BvhKey<Geometry> key_of = {overlap, ranked, count / tuning::kTopRankedDivisor};
   const auto sorted = sort_by<uint64_t>(key_of, count, key_bits, context);
 
   const int blocks = ceil_div(count, kFullBlock);
@@ -76,10 +82,12 @@ Bvh<T> build_bvh(const Overlap<T>& overlap, const BoxList<T>& ranked, int count,
   for (int nodes = blocks; nodes > 1; nodes = ceil_div(nodes, kWarpSize)) {
     first_leaf = kWarpSize * first_leaf + 1;
   }
-  const Bvh<T> bvh = {context.allocate<Node<T>>(first_leaf + leaves), first_leaf,
-                      BoxList<T>::allocate(leaves * kWarpSize, ranked.groups != nullptr, context),
-                      context.allocate<int>(leaves * kWarpSize)};
-  launch(leaves_kernel<T>, context, {blocks, 1, kFullBlock}, overlap, ranked, sorted, count, bvh);
+  const Bvh<Geometry> bvh = {
+      context.allocate<Node<T>>(first_leaf + leaves), first_leaf,
+      BoxList<Geometry>::allocate(leaves * kWarpSize, ranked.groups != nullptr, context),
+      context.allocate<int>(leaves * kWarpSize)};
+  launch(leaves_kernel<Geometry>, context, {blocks, 1, kFullBlock}, overlap, ranked, sorted, count,
+         bvh);
   for (int first = first_leaf, nodes = leaves; first > 1;
        first /= kWarpSize, nodes = ceil_div(nodes, kWarpSize)) {
     launch(parents_kernel<T>, context, {ceil_div(nodes, kFullBlock), 1, kFullBlock},
@@ -88,7 +96,8 @@ Bvh<T> build_bvh(const Overlap<T>& overlap, const BoxList<T>& ranked, int count,
   return bvh;
 }
 
-template Bvh<float> build_bvh(const Overlap<float>&, const BoxList<float>&, int, Context&);
-template Bvh<double> build_bvh(const Overlap<double>&, const BoxList<double>&, int, Context&);
+#define OPS_INSTANTIATE(Geometry) \
+  template Bvh<Geometry> build_bvh(const Geometry&, const BoxList<Geometry>&, int, Context&);
+OPS_FOR_EACH_GEOMETRY(OPS_INSTANTIATE)
 
 }  // namespace detection_ops::cuda

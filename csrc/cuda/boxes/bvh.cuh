@@ -19,20 +19,24 @@ struct alignas(16) Node {
 
 // An implicit tree: node 0 is the root, and the children of node i are 32 * i + 1 onwards. A leaf
 // holds 32 boxes.
-template <typename T>
+template <typename Geometry>
 struct Bvh {
+  using T = typename Geometry::Scalar;
+
   Node<T>* nodes;
   int first_leaf;
-  BoxList<T> boxes;  // in Morton order
-  int* ranks;        // likewise; INT32_MAX where a leaf is padded
+  BoxList<Geometry> boxes;  // in Morton order
+  int* ranks;               // likewise; INT32_MAX where a leaf is padded
 
   // Warp-collective. Calls `visit(place)` for this lane's box in each leaf that could hold a
   // suppressor of `candidate` ranked before `rank`. Stops, and returns true, once `visit` does.
   // `visit` may lower `rank`.
   template <typename Visit>
-  __device__ __forceinline__ bool traverse(const Overlap<T>& overlap, const Candidate<T>& candidate,
-                                           const int& rank, const Visit& visit) const {
-    const T area = overlap.area(candidate.box);
+  __device__ __forceinline__ bool traverse(const Geometry& overlap,
+                                           const Candidate<Geometry>& candidate, const int& rank,
+                                           const Visit& visit) const {
+    const typename Geometry::Shape box = candidate.whole().box;
+    const T area = overlap.area(box);
     const auto hash = static_cast<uint16_t>(group_hash(candidate.group, kGroupHashBits));
     // The stack is spread over the lanes: lane d has the children still to visit at depth d.
     int first_child = 0;
@@ -44,7 +48,7 @@ struct Bvh {
         const Node<T> child = nodes[kWarpSize * node + 1 + lane_id()];
         const unsigned nearby =
             ballot((child.best_rank < rank) & (child.min_hash <= hash) & (hash <= child.max_hash) &
-                   overlap.may_exceed_threshold(candidate.box, area, child.bounds));
+                   overlap.may_exceed_threshold(Geometry::hull(box), area, child.bounds));
         if (lane_id() == depth) {
           first_child = kWarpSize * node + 1;
           unvisited = nearby;
@@ -59,8 +63,8 @@ struct Bvh {
   }
 };
 
-// T is float or double.
-template <typename T>
-Bvh<T> build_bvh(const Overlap<T>& overlap, const BoxList<T>& ranked, int count, Context& context);
+template <typename Geometry>
+Bvh<Geometry> build_bvh(const Geometry& overlap, const BoxList<Geometry>& ranked, int count,
+                        Context& context);
 
 }  // namespace detection_ops::cuda

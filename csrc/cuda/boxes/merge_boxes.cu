@@ -28,13 +28,13 @@ struct AtomicUpdate {
 
 // The two searches are warp-collective, and are for a box that has an owner.
 
-template <typename T>
+template <typename Geometry>
 struct LinearSearch {
-  BoxList<T> kept;
+  BoxList<Geometry> kept;
   int count;
 
-  __device__ __forceinline__ int operator()(const Overlap<T>& overlap,
-                                            const Candidate<T>& box) const {
+  __device__ __forceinline__ int operator()(const Geometry& overlap,
+                                            const Candidate<Geometry>& box) const {
     for (int first = 0;; first += kWarpSize) {
       const unsigned hits = ballot(box.overlaps(overlap, kept[min(first + lane_id(), count - 1)]));
       if (hits != 0 || first + kWarpSize >= count) return first + max(lowest_bit(hits), 0);
@@ -43,13 +43,13 @@ struct LinearSearch {
 };
 
 // Branch and bound: each hit prunes the subtrees that hold only later boxes.
-template <typename T>
+template <typename Geometry>
 struct BvhSearch {
-  Bvh<T> bvh;
+  Bvh<Geometry> bvh;
   int count;
 
-  __device__ __forceinline__ int operator()(const Overlap<T>& overlap,
-                                            const Candidate<T>& box) const {
+  __device__ __forceinline__ int operator()(const Geometry& overlap,
+                                            const Candidate<Geometry>& box) const {
     int best = count - 1;  // the owner, if no earlier box is
     bvh.traverse(overlap, box, best, [&](int place) {
       const int own = box.overlaps(overlap, bvh.boxes[place]) ? min(bvh.ranks[place], best) : best;
@@ -60,23 +60,24 @@ struct BvhSearch {
   }
 };
 
-template <typename T>
-__global__ void start_kernel(const __grid_constant__ MergeBoxes problem, int count, BoxList<T> kept,
-                             Cluster* clusters) {
+template <typename Geometry>
+__global__ void start_kernel(const __grid_constant__ MergeBoxes problem, int count,
+                             BoxList<Geometry> kept, Cluster* clusters) {
   const int index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index >= count) return;
   const auto row = static_cast<int>(problem.kept[index]);
-  kept.put(index, InputBoxes<T>{problem}[row]);
+  kept.put(index, InputBoxes<Geometry>{problem}.whole(row));
   problem.owners[row] = index;
   clusters[index] = problem.start(index);
 }
 
-template <typename T, typename Search>
+template <typename Geometry, typename Search>
 __global__ void __launch_bounds__(kSearchWarps* kWarpSize)
     owner_kernel(const __grid_constant__ MergeBoxes problem, Search search, Cluster* clusters) {
   const int row = blockIdx.x * kSearchWarps + warp_id();
   if (row >= problem.boxes.rows || problem.owners[row] != kNoOwner) return;
-  const int index = search(problem.rule.in<T>(), InputBoxes<T>{problem}[row]);
+  const auto [box, group] = InputBoxes<Geometry>{problem}.whole(row);
+  const int index = search(Geometry::from(problem.rule), {box, group});
   if (lane_id() != 0) return;
   problem.owners[row] = index;
   problem.extend<AtomicUpdate>(row, index, clusters[index]);
@@ -95,18 +96,21 @@ __global__ void finish_kernel(const __grid_constant__ MergeBoxes problem, int co
   if (index < count) problem.finish(index, clusters[index]);
 }
 
-template <typename T>
+template <typename Geometry>
 void find_owners(const MergeBoxes& problem, int count, Cluster* clusters, Context& context) {
   const int rows = problem.boxes.rows;
-  const auto kept = BoxList<T>::allocate(count, problem.grouped(), context);
-  launch(start_kernel<T>, context, elementwise_config(count), problem, count, kept, clusters);
+  const auto kept = BoxList<Geometry>::allocate(count, problem.grouped(), context);
+  launch(start_kernel<Geometry>, context, elementwise_config(count), problem, count, kept,
+         clusters);
   if (count == rows) return;
   const LaunchConfig config = {ceil_div(rows, kSearchWarps), 1, kSearchWarps * kWarpSize};
   if (variants::owner_bvh.choose(int64_t{rows - count} * count >= tuning::kOwnerBvhMinPairs)) {
-    const BvhSearch<T> search = {build_bvh(problem.rule.in<T>(), kept, count, context), count};
-    launch(owner_kernel<T, BvhSearch<T>>, context, config, problem, search, clusters);
+    const BvhSearch<Geometry> search = {
+        build_bvh(Geometry::from(problem.rule), kept, count, context), count};
+    launch(owner_kernel<Geometry, BvhSearch<Geometry>>, context, config, problem, search, clusters);
   } else {
-    launch(owner_kernel<T, LinearSearch<T>>, context, config, problem, {kept, count}, clusters);
+    launch(owner_kernel<Geometry, LinearSearch<Geometry>>, context, config, problem, {kept, count},
+           clusters);
   }
 }
 
@@ -117,8 +121,11 @@ int solve(const MergeBoxes& problem, Context& context) {
   const int count = run_nms("merge_boxes", problem, context);
   check(cudaMemsetAsync(problem.owners, kNoOwner, rows * sizeof(int64_t), stream_of(context)));
   Cluster* clusters = context.allocate<Cluster>(count);
-  (problem.in_float64() ? find_owners<double> : find_owners<float>)(problem, count, clusters,
-                                                                    context);
+  if (problem.in_float64()) {
+    find_owners<Overlap<double>>(problem, count, clusters, context);
+  } else {
+    find_owners<Overlap<float>>(problem, count, clusters, context);
+  }
   if (problem.weighted)
     launch(accumulate_kernel, context, elementwise_config(rows), problem, clusters);
   launch(finish_kernel, context, elementwise_config(count), problem, count, clusters);

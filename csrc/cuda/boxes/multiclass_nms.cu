@@ -167,14 +167,14 @@ class Ranking {
   SortKey<Key> end_ = SortKey<Key>::last();
 };
 
-// `Nms` is BitmaskNms<T> or BlockNms<T>.
-template <typename T, typename Key, typename Nms>
+// `Nms` is BitmaskNms<Geometry> or BlockNms<Geometry>.
+template <typename Geometry, typename Key, typename Nms>
 __global__ void __launch_bounds__(kFullBlock)
     suppress_kernel(const __grid_constant__ MulticlassNms problem,
                     const __grid_constant__ Lists<Key> lists,
                     const __grid_constant__ Nms all_images, FastDivmod by_blocks) {
   using Kind = typename Job<Key>::Kind;
-  constexpr bool kByBitmask = std::is_same_v<Nms, BitmaskNms<T>>;
+  constexpr bool kByBitmask = std::is_same_v<Nms, BitmaskNms<Geometry>>;
   __shared__ SharedStorage<Key, Nms> shared;
   const FastDivmod::Result place_in_grid = by_blocks.divmod(blockIdx.x);
   const int image = place_in_grid.quotient;
@@ -183,7 +183,7 @@ __global__ void __launch_bounds__(kFullBlock)
       passing > (kByBitmask ? tuning::kForkMinCandidates : lists.capacity) ? by_blocks.value() : 1;
   if (place_in_grid.remainder >= blocks) return;
 
-  const Overlap<T> overlap = problem.rule.in<T>();
+  const Geometry overlap = Geometry::from(problem.rule);
   const Nms nms = all_images.of(image);
   const auto scan_scores = [&](const Job<Key>& job, int task, int tasks) {
     refill(problem, lists, image, job.range, warp_id() * tasks + task, tasks * kWarpSize);
@@ -213,9 +213,9 @@ __global__ void __launch_bounds__(kFullBlock)
     const uint32_t index = ranking.next_batch(left, size, batch, select);
     left -= size;
 
-    Candidate<T> candidate = Candidate<T>::absent();
+    auto candidate = GroupedBox<Geometry>::absent();
     if (threadIdx.x < size) {
-      candidate = {overlap.sanitised(problem.corners<T>(image, index)),
+      candidate = {problem.box(overlap, image, index),
                    static_cast<uint64_t>(problem.group_of(index))};
     }
     if constexpr (kByBitmask) {
@@ -223,7 +223,7 @@ __global__ void __launch_bounds__(kFullBlock)
       team.run({Kind::kFindOverlaps, size, kept}, nms.tiles_for(size, kept) > tuning::kForkMinTiles,
                find_overlaps);
       const int place = nms.resolve(size, problem.max_detections, kept);
-      if (place < problem.max_detections) problem.write<T>(image, place, index);
+      if (place < problem.max_detections) problem.write<Geometry>(image, place, index);
     } else {
       nms.process_batch(overlap, candidate, index, threadIdx.x < size, kept, shared.nms);
     }
@@ -233,16 +233,16 @@ __global__ void __launch_bounds__(kFullBlock)
   if constexpr (!kByBitmask) {
     __syncthreads();
     for (int place = threadIdx.x; place < kept; place += kFullBlock) {
-      problem.write<T>(image, place, nms.index_at(place));
+      problem.write<Geometry>(image, place, nms.index_at(place));
     }
   }
   if (threadIdx.x == 0) problem.found.counts[image] = kept;
   for (int place = kept + threadIdx.x; place < problem.max_detections; place += kFullBlock) {
-    problem.pad(image, place);
+    problem.pad<Geometry>(image, place);
   }
 }
 
-template <typename T, typename Key, typename Nms>
+template <typename Geometry, typename Key, typename Nms>
 void detect_with(const MulticlassNms& problem, int blocks, Context& context) {
   const int64_t images = problem.images;
   const ScanPlan plan(problem);
@@ -260,27 +260,30 @@ void detect_with(const MulticlassNms& problem, int blocks, Context& context) {
   const int filters = ceil_div(plan.chunks, kFilterWarps);
   launch(filter_kernel<Key>, context, {images * filters, 1, kFilterWarps * kWarpSize}, problem,
          lists, FastDivmod(filters));
-  launch(suppress_kernel<T, Key, Nms>, context, {images * blocks, 1, kFullBlock}, problem, lists,
-         nms, FastDivmod(blocks));
+  launch(suppress_kernel<Geometry, Key, Nms>, context, {images * blocks, 1, kFullBlock}, problem,
+         lists, nms, FastDivmod(blocks));
 }
 
-template <typename T, typename Key>
+template <typename Geometry, typename Key>
 void detect(const MulticlassNms& problem, Context& context) {
   const int blocks = max(tuning::kForkBlocks / problem.images, 1);  // for each image
-  const bool worth = blocks >= tuning::kBitmaskMinBlocks ||
-                     (blocks > 1 && problem.max_detections >= tuning::kBitmaskMinDetections);
-  if (variants::bitmask.choose(worth))
-    return detect_with<T, Key, BitmaskNms<T>>(problem, blocks, context);
-  detect_with<T, Key, BlockNms<T>>(problem, blocks, context);
+  if constexpr (!Geometry::kRotated) {  // BlockNms moves boxes through shared memory
+    const bool worth = blocks >= tuning::kBitmaskMinBlocks ||
+                       (blocks > 1 && problem.max_detections >= tuning::kBitmaskMinDetections);
+    if (!variants::bitmask.choose(worth)) {
+      return detect_with<Geometry, Key, BlockNms<Geometry>>(problem, blocks, context);
+    }
+  }
+  detect_with<Geometry, Key, BitmaskNms<Geometry>>(problem, blocks, context);
 }
 
 }  // namespace
 
 void solve(const MulticlassNms& problem, Context& context) {
   visit_score_key(problem.scores.dtype, [&](auto key) {
-    using Key = decltype(key);
-    if (problem.in_float64()) return detect<double, Key>(problem, context);
-    detect<float, Key>(problem, context);
+    visit_geometry(problem.format, problem.in_float64(), [&](auto geometry) {
+      detect<decltype(geometry), decltype(key)>(problem, context);
+    });
   });
 }
 

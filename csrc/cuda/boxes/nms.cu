@@ -6,13 +6,13 @@
 namespace detection_ops::cuda {
 namespace {
 
-template <typename T>
+template <typename Geometry>
 void suppress(const Nms& problem, int* length, Context& context) {
   const int count = problem.boxes.rows;
   const bool large = count > tuning::kPairwiseMaxCount || variants::bvh.wanted(false);
-  const auto run = variants::bvh.record(large) ? nms_bvh<T> : nms_pairwise<T>;
-  run({rank_by_score<T>(problem, context), problem.rule.in<T>(), count, problem.max_output,
-       problem.kept, length},
+  const auto run = variants::bvh.record(large) ? nms_bvh<Geometry> : nms_pairwise<Geometry>;
+  run({rank_by_score<Geometry>(problem, context), Geometry::from(problem.rule), count,
+       problem.max_output, problem.kept, length},
       context);
 }
 
@@ -20,7 +20,9 @@ void suppress(const Nms& problem, int* length, Context& context) {
 
 int run_nms(const char* op, const Nms& problem, Context& context) {
   ResultLength length(op, context);
-  (problem.in_float64() ? suppress<double> : suppress<float>)(problem, length.address(), context);
+  visit_geometry(problem.format, problem.in_float64(), [&](auto geometry) {
+    suppress<decltype(geometry)>(problem, length.address(), context);
+  });
   return length.wait();
 }
 

@@ -1,36 +1,36 @@
 // The two algorithms for NMS of ranked boxes. Each queues its work, which ends by writing `length`,
-// and does not synchronize. T is float or double.
+// and does not synchronize.
 #pragma once
 
 #include "cuda/boxes/ranking.cuh"
 
 namespace detection_ops::cuda {
 
-template <typename T>
+template <typename Geometry>
 struct RankedNms {
-  RankedBoxes<T> ranked;
-  Overlap<T> overlap;
+  RankedBoxes<Geometry> ranked;
+  Geometry overlap;
   int count;
   int max_output;
   int64_t* kept_rows;
   int* length;
 
-  __device__ __forceinline__ Candidate<T> box_at(int rank) const {
-    return rank < count ? ranked[rank] : Candidate<T>::absent();
+  __device__ __forceinline__ Candidate<Geometry> box_at(int rank) const {
+    return rank < count ? ranked[rank] : Candidate<Geometry>::absent();
   }
 };
 
 // Few launches, but quadratic time. For up to tuning::kPairwiseMaxCount boxes.
-template <typename T>
-void nms_pairwise(const RankedNms<T>& nms, Context& context);
+template <typename Geometry>
+void nms_pairwise(const RankedNms<Geometry>& nms, Context& context);
 
 // Near-linear time, once the BVH is built.
-template <typename T>
-void nms_bvh(const RankedNms<T>& nms, Context& context);
+template <typename Geometry>
+void nms_bvh(const RankedNms<Geometry>& nms, Context& context);
 
 // Their last step: a stream compaction of the ranks that the status array marks as kept.
-template <typename T>
-void compact_kept(const RankedNms<T>& nms, Context& context);
+template <typename Geometry>
+void compact_kept(const RankedNms<Geometry>& nms, Context& context);
 
 // The whole of NMS, which synchronizes. `op` is for error messages.
 int run_nms(const char* op, const Nms& problem, Context& context);

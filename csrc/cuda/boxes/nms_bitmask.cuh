@@ -12,11 +12,11 @@
 namespace detection_ops::cuda {
 
 // The memory of each of some images.
-template <typename T>
+template <typename Geometry>
 class BitmaskNms {
  public:
   union Storage {
-    BoxTile<T> tiles[kWarpSize];
+    BoxTile<Geometry> tiles[kWarpSize];
     SortKey<uint64_t> leaf_keys[kFullBlock];
   };
 
@@ -45,8 +45,8 @@ class BitmaskNms {
   }
 
   // Each thread of the block brings a candidate, or an absent one.
-  __device__ __forceinline__ void start_batch(const Overlap<T>& overlap,
-                                              const Candidate<T>& candidate, int kept,
+  __device__ __forceinline__ void start_batch(const Geometry& overlap,
+                                              const GroupedBox<Geometry>& candidate, int kept,
                                               Storage& storage) const {
     if (threadIdx.x < batch_room_) boxes_.put(threadIdx.x, candidate);
     if (threadIdx.x < kWarpSize) suppressed()[threadIdx.x] = 0;
@@ -54,7 +54,7 @@ class BitmaskNms {
   }
 
   // Block-collective, for one of some `blocks`.
-  __device__ __forceinline__ void find_overlaps(const Overlap<T>& overlap, int size, int kept,
+  __device__ __forceinline__ void find_overlaps(const Geometry& overlap, int size, int kept,
                                                 int block, int blocks, Storage& storage) const {
     // Adjacent warps go to different blocks, so that a small job still spreads over the GPU.
     const int warp = warp_id() * blocks + block;
@@ -96,7 +96,7 @@ class BitmaskNms {
     }
     const int place = compacted_index(lane_id() < chunks ? keep_masks[lane_id()] : 0, kept);
     kept = min(kept, max_kept);
-    if (place < max_kept) boxes_.put(int64_t{batch_room_} + place, boxes_[threadIdx.x]);
+    if (place < max_kept) boxes_.put(int64_t{batch_room_} + place, boxes_.whole(threadIdx.x));
     return place;
   }
 
@@ -106,8 +106,8 @@ class BitmaskNms {
   }
 
   // Warp-collective, for one of at least 32 `warps`. It keeps to one chunk of the batch.
-  __device__ __forceinline__ void test_tiles(const Overlap<T>& overlap, int size, int kept,
-                                             int warp, int warps, BoxTile<T>& tile) const {
+  __device__ __forceinline__ void test_tiles(const Geometry& overlap, int size, int kept, int warp,
+                                             int warps, BoxTile<Geometry>& tile) const {
     const int chunks = ceil_div(size, kWarpSize);
     const int step = warps / chunks;
     const int chunk = warp % chunks;
@@ -116,12 +116,12 @@ class BitmaskNms {
     if (warp >= step * chunks || first > chunk) return;
     const auto box_in = [&](int other) {
       const int i = (other < 0 ? ~other : other) * kWarpSize + lane_id();
-      if (other > chunk || (other < 0 && i >= kept)) return Candidate<T>::absent();
+      if (other > chunk || (other < 0 && i >= kept)) return Candidate<Geometry>::absent();
       return boxes_[other < 0 ? int64_t{batch_room_} + i : i];
     };
-    const Candidate<T> candidate = box_in(chunk);
-    Candidate<T> next = box_in(first);
-    const Box<T> inner = overlap.inner_box(candidate.box);
+    const Candidate<Geometry> candidate = box_in(chunk);
+    Candidate<Geometry> next = box_in(first);
+    const auto inner = candidate.inner_box(overlap);
     bool alive = true;
     for (int other = first; other <= chunk; other += step) {
       __syncwarp();
@@ -155,7 +155,7 @@ class BitmaskNms {
     return words_[(1 + tiles_before(chunk) + other) * kWarpSize + lane_id()];
   }
 
-  BoxList<T> boxes_ = {};  // the batch, and then the kept boxes
+  BoxList<Geometry> boxes_ = {};  // the batch, and then the kept boxes
   unsigned* words_ = nullptr;
   int batch_room_ = 0;
   int box_room_ = 0;

@@ -1,4 +1,4 @@
-// Greedy NMS within one full block, on batches of candidates that come sorted, a thread each.
+// Greedy NMS within one full block, on batches of upright boxes that come sorted, a thread each.
 #pragma once
 
 #include "cuda/boxes/nms_warp.cuh"
@@ -8,9 +8,9 @@
 namespace detection_ops::cuda {
 
 // Shared memory.
-template <typename T>
+template <typename Geometry>
 struct BlockNmsStorage {
-  BoxTile<T> boxes[kWarpSize];
+  BoxTile<Geometry> boxes[kWarpSize];
   uint32_t indices[kFullBlock];
   unsigned suppressor_mask[kWarpSize];
   int warp_sums[kWarpSize];
@@ -18,10 +18,10 @@ struct BlockNmsStorage {
 
 // The kept boxes of each of some images. It tests candidates against those alone, which is less
 // work than a bitmask of all pairs, but serial.
-template <typename T>
+template <typename Geometry>
 class BlockNms {
  public:
-  using Storage = BlockNmsStorage<T>;
+  using Storage = BlockNmsStorage<Geometry>;
 
   void reserve(Workspace& workspace, int64_t images, int /*max_batch*/, int max_kept,
                bool grouped) {
@@ -41,11 +41,12 @@ class BlockNms {
 
   // Each step compacts the surviving candidates, decides the first 32 and tests the others against
   // those. Most are suppressed early, so there are few steps, and later ones use few warps.
-  __device__ __forceinline__ void process_batch(const Overlap<T>& overlap, Candidate<T> candidate,
-                                                uint32_t index, bool alive, int& count,
-                                                Storage& storage) const {
-    Box<T> inner = overlap.inner_box(candidate.box);
-    const auto survives = [&](const BoxTile<T>& tile, unsigned lanes) {
+  __device__ __forceinline__ void process_batch(const Geometry& overlap,
+                                                const GroupedBox<Geometry>& box, uint32_t index,
+                                                bool alive, int& count, Storage& storage) const {
+    Candidate<Geometry> candidate = {box.box, box.group};
+    auto inner = candidate.inner_box(overlap);
+    const auto survives = [&](const BoxTile<Geometry>& tile, unsigned lanes) {
       return tile.suppressors_of(overlap, candidate, inner, boxes_.grouped(), alive ? lanes : 0) ==
              0;
     };
@@ -53,14 +54,14 @@ class BlockNms {
     for (int begin = 0; begin < count; begin += kFullBlock) {
       const int i = begin + threadIdx.x;
       storage.boxes[warp_id()].put(lane_id(),
-                                   i < count ? boxes_[first_ + i] : Candidate<T>::absent());
+                                   i < count ? boxes_[first_ + i] : Candidate<Geometry>::absent());
       __syncthreads();
       const int warps = ceil_div(min(count - begin, kFullBlock), kWarpSize);
       for (int warp = 0; warp < warps; ++warp) alive &= survives(storage.boxes[warp], kFullMask);
       __syncthreads();
     }
 
-    const BoxTile<T>& head = storage.boxes[0];
+    const BoxTile<Geometry>& head = storage.boxes[0];
     while (count < room_) {
       const int size = compact(candidate, index, alive, storage);
       if (size == 0) break;
@@ -72,12 +73,12 @@ class BlockNms {
       const unsigned kept = warp_greedy_nms(lane_id() < size, storage.suppressor_mask[lane_id()]);
       alive = warp_id() > 0 && threadIdx.x < size;
       if (warp_any(alive)) {
-        inner = overlap.inner_box(candidate.box);
+        inner = candidate.inner_box(overlap);
         alive &= survives(head, kept);
       }
       const int place = count + __popc(kept & lanemask_lt());
       if (warp_id() == 0 && lane_bit(kept) && place < room_) {
-        boxes_.put(first_ + place, candidate);
+        boxes_.put(first_ + place, candidate.whole());
         indices_[first_ + place] = index;
       }
       count = min(count + __popc(kept), room_);
@@ -86,8 +87,8 @@ class BlockNms {
 
  private:
   // Compacts the surviving candidates, in order, into the first threads. Returns how many.
-  __device__ __forceinline__ static int compact(Candidate<T>& candidate, uint32_t& index,
-                                                bool alive, BlockNmsStorage<T>& storage) {
+  __device__ __forceinline__ static int compact(Candidate<Geometry>& candidate, uint32_t& index,
+                                                bool alive, BlockNmsStorage<Geometry>& storage) {
     const int place = block_inclusive_sum(alive, storage.warp_sums) - 1;
     if (alive) {
       storage.boxes[place / kWarpSize].put(place % kWarpSize, candidate);
@@ -99,7 +100,7 @@ class BlockNms {
     return size;
   }
 
-  BoxList<T> boxes_ = {};
+  BoxList<Geometry> boxes_ = {};
   uint32_t* indices_ = nullptr;  // as the caller knows the candidates
   int room_ = 0;
   int64_t first_ = 0;

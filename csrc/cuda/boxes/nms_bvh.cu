@@ -60,14 +60,18 @@ class Suppressors {
 };
 
 // Warp-collective. Whether a kept box ranked before `rank` suppresses `candidate`.
-template <typename T>
-__device__ __forceinline__ bool is_suppressed(const RankedNms<T>& nms, const Bvh<T>& bvh,
-                                              const Candidate<T>& candidate, int rank) {
+template <typename Geometry>
+__device__ __forceinline__ bool is_suppressed(const RankedNms<Geometry>& nms,
+                                              const Bvh<Geometry>& bvh,
+                                              const Candidate<Geometry>& candidate, int rank) {
   Suppressors suppressors(nms.ranked.statuses);
   const auto visit = [&](int place) {
-    const int other_box = bvh.ranks[place];
-    const bool overlaps = (other_box < rank) & candidate.overlaps(nms.overlap, bvh.boxes[place]);
-    return suppressors.add(overlaps ? other_box : Suppressors::kNone);
+    const int other = bvh.ranks[place];
+    const auto overlap_test = [&] { return candidate.overlaps(nms.overlap, bvh.boxes[place]); };
+    // A branch would cost more than the test of upright boxes.
+    const bool overlaps =
+        Geometry::kRotated ? other < rank && overlap_test() : (other < rank) & overlap_test();
+    return suppressors.add(overlaps ? other : Suppressors::kNone);
   };
   return bvh.traverse(nms.overlap, candidate, rank, visit) || suppressors.wait();
 }
@@ -96,16 +100,16 @@ __device__ __forceinline__ bool survives_chunk(const StatusArray& statuses,
 }
 
 // `posted` starts as a zero for each box.
-template <typename T>
+template <typename Geometry>
 __global__ void __launch_bounds__(kThreads, tuning::kBvhMinBlocksPerSm)
-    bvh_kernel(RankedNms<T> nms, Bvh<T> bvh, unsigned* posted) {
+    bvh_kernel(RankedNms<Geometry> nms, Bvh<Geometry> bvh, unsigned* posted) {
   const StatusArray& statuses = nms.ranked.statuses;
   while (true) {
     const int rank = shuffle(lane_id() == 0 ? statuses.claim(nms.max_output) : 0, 0);
     if (rank >= nms.count) return;
 
     const int first = rank - rank % kWarpSize;
-    const Candidate<T> candidate = nms.box_at(rank);
+    const Candidate<Geometry> candidate = nms.box_at(rank);
     const unsigned suppressor_mask = ballot(
         first + lane_id() < rank && candidate.overlaps(nms.overlap, nms.box_at(first + lane_id())));
     const bool kept =
@@ -117,15 +121,15 @@ __global__ void __launch_bounds__(kThreads, tuning::kBvhMinBlocksPerSm)
 
 }  // namespace
 
-template <typename T>
-void nms_bvh(const RankedNms<T>& nms, Context& context) {
-  const Bvh<T> bvh = build_bvh(nms.overlap, nms.ranked, nms.count, context);
-  launch(bvh_kernel<T>, context, {tuning::kBvhBlocks, 1, kThreads}, nms, bvh,
+template <typename Geometry>
+void nms_bvh(const RankedNms<Geometry>& nms, Context& context) {
+  const Bvh<Geometry> bvh = build_bvh(nms.overlap, nms.ranked, nms.count, context);
+  launch(bvh_kernel<Geometry>, context, {tuning::kBvhBlocks, 1, kThreads}, nms, bvh,
          allocate_zeros<unsigned>(context, nms.count));
   compact_kept(nms, context);
 }
 
-template void nms_bvh(const RankedNms<float>&, Context&);
-template void nms_bvh(const RankedNms<double>&, Context&);
+#define OPS_INSTANTIATE(Geometry) template void nms_bvh(const RankedNms<Geometry>&, Context&);
+OPS_FOR_EACH_GEOMETRY(OPS_INSTANTIATE)
 
 }  // namespace detection_ops::cuda

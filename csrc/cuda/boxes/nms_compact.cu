@@ -28,15 +28,15 @@ __global__ void __launch_bounds__(kFullBlock)
 
 }  // namespace
 
-template <typename T>
-void compact_kept(const RankedNms<T>& nms, Context& context) {
+template <typename Geometry>
+void compact_kept(const RankedNms<Geometry>& nms, Context& context) {
   const int chunks = ceil_div(nms.count, kWarpSize);
   const int share = kWarpSize * ceil_div(chunks, kWarpSize * tuning::kCompactMaxBlocks);
   launch(compact_kernel, context, {ceil_div(chunks, share), 1, kFullBlock}, nms.ranked.statuses,
          share, nms.ranked.rows, nms.max_output, nms.kept_rows, nms.length);
 }
 
-template void compact_kept(const RankedNms<float>&, Context&);
-template void compact_kept(const RankedNms<double>&, Context&);
+#define OPS_INSTANTIATE(Geometry) template void compact_kept(const RankedNms<Geometry>&, Context&);
+OPS_FOR_EACH_GEOMETRY(OPS_INSTANTIATE)
 
 }  // namespace detection_ops::cuda

@@ -16,6 +16,8 @@ namespace {
 constexpr int kWarps = tuning::kPairwiseWarps;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kMaxChunks = tuning::kPairwiseMaxCount / kWarpSize;
+template <typename Geometry>
+constexpr int kMinBlocksPerSm = Geometry::kRotated ? 1 : tuning::kPairwiseMinBlocksPerSm;
 
 // Some boxes of an earlier chunk, as a bitmask.
 struct alignas(8) Suppressor {
@@ -65,20 +67,21 @@ __device__ __forceinline__ ChunkStatus decide_lanes(bool suppressed, bool waitin
 
 // Block-collective. Finds its chunk's suppressors in the chunks from `first` on. In the warp that
 // takes the diagonal tile, returns the mask of lower lanes that would suppress each.
-template <typename T>
-__device__ __forceinline__ unsigned find_suppressors(const RankedNms<T>& nms, int first, int chunk,
-                                                     Suppressors& suppressors, Suppressor* list) {
-  __shared__ BoxTile<T> warp_tiles[kWarps];
-  BoxTile<T>& tile = warp_tiles[warp_id()];
-  const Candidate<T> candidate = nms.box_at(chunk * kWarpSize + lane_id());
+template <typename Geometry>
+__device__ __forceinline__ unsigned find_suppressors(const RankedNms<Geometry>& nms, int first,
+                                                     int chunk, Suppressors& suppressors,
+                                                     Suppressor* list) {
+  __shared__ BoxTile<Geometry> warp_tiles[kWarps];
+  BoxTile<Geometry>& tile = warp_tiles[warp_id()];
+  const Candidate<Geometry> candidate = nms.box_at(chunk * kWarpSize + lane_id());
   const auto status_of = [&](int other) {
     return other < chunk ? nms.ranked.statuses[other] : ChunkStatus{};
   };
   int next = first + warp_id();
   if (next > chunk) return 0;
-  Candidate<T> other_box = nms.box_at(next * kWarpSize + lane_id());
+  Candidate<Geometry> other_box = nms.box_at(next * kWarpSize + lane_id());
   ChunkStatus status = status_of(next);
-  const Box<T> inner = nms.overlap.inner_box(candidate.box);
+  const auto inner = candidate.inner_box(nms.overlap);
   while (next <= chunk) {
     __syncwarp();
     tile.put(lane_id(), other_box);
@@ -99,8 +102,9 @@ __device__ __forceinline__ unsigned find_suppressors(const RankedNms<T>& nms, in
 }
 
 // Block-collective. Decides its chunk, against those from `first` on, and returns its keep mask.
-template <typename T>
-__device__ __forceinline__ unsigned decide_chunk(const RankedNms<T>& nms, int first, int chunk) {
+template <typename Geometry>
+__device__ __forceinline__ unsigned decide_chunk(const RankedNms<Geometry>& nms, int first,
+                                                 int chunk) {
   struct alignas(8) Vote {
     unsigned suppressed;
     unsigned waiting;
@@ -152,9 +156,9 @@ __device__ __forceinline__ int claim_chunk(const StatusArray& statuses, int max_
 }
 
 // A block compacts its own chunk into the result, after a look-back for the count kept before it.
-template <typename T>
-__global__ void __launch_bounds__(kThreads, tuning::kPairwiseMinBlocksPerSm)
-    pairwise_kernel(const __grid_constant__ RankedNms<T> nms) {
+template <typename Geometry>
+__global__ void __launch_bounds__(kThreads, kMinBlocksPerSm<Geometry>)
+    pairwise_kernel(const __grid_constant__ RankedNms<Geometry> nms) {
   __shared__ int warp_sums[kWarps];
   const StatusArray& statuses = nms.ranked.statuses;
   const int chunk = claim_chunk(statuses, nms.max_output);
@@ -181,9 +185,9 @@ __global__ void __launch_bounds__(kThreads, tuning::kPairwiseMinBlocksPerSm)
 
 // For boxes sorted by group, where a chunk is tested only against those since its first group
 // began. Marks the kept boxes in `by_rank`.
-template <typename T>
-__global__ void __launch_bounds__(kThreads, tuning::kPairwiseMinBlocksPerSm)
-    grouped_pairwise_kernel(const __grid_constant__ RankedNms<T> nms, StatusArray by_rank) {
+template <typename Geometry>
+__global__ void __launch_bounds__(kThreads, kMinBlocksPerSm<Geometry>)
+    grouped_pairwise_kernel(const __grid_constant__ RankedNms<Geometry> nms, StatusArray by_rank) {
   const int chunk = claim_chunk(nms.ranked.statuses, nms.count);
   const auto hash_at = [&](int place) { return group_sort_key(nms.ranked.groups[place]); };
   int first = 0;
@@ -199,22 +203,22 @@ __global__ void __launch_bounds__(kThreads, tuning::kPairwiseMinBlocksPerSm)
 
 }  // namespace
 
-template <typename T>
-void nms_pairwise(const RankedNms<T>& nms, Context& context) {
+template <typename Geometry>
+void nms_pairwise(const RankedNms<Geometry>& nms, Context& context) {
   const LaunchConfig shape = {ceil_div(nms.count, kWarpSize), 1, kThreads};
   // Sorted by group, there is no early exit.
   const bool stops_early = nms.max_output < nms.count / tuning::kEarlyExitDivisor;
   if (!nms.ranked.groups ||
       !variants::group_sort.choose(nms.count >= tuning::kGroupSortMinCount && !stops_early)) {
-    return launch(pairwise_kernel<T>, context, shape, nms);
+    return launch(pairwise_kernel<Geometry>, context, shape, nms);
   }
-  RankedNms<T> by_group = nms;
+  RankedNms<Geometry> by_group = nms;
   by_group.ranked = sort_by_group(nms.ranked, nms.count, context);
-  launch(grouped_pairwise_kernel<T>, context, shape, by_group, nms.ranked.statuses);
+  launch(grouped_pairwise_kernel<Geometry>, context, shape, by_group, nms.ranked.statuses);
   compact_kept(nms, context);
 }
 
-template void nms_pairwise(const RankedNms<float>&, Context&);
-template void nms_pairwise(const RankedNms<double>&, Context&);
+#define OPS_INSTANTIATE(Geometry) template void nms_pairwise(const RankedNms<Geometry>&, Context&);
+OPS_FOR_EACH_GEOMETRY(OPS_INSTANTIATE)
 
 }  // namespace detection_ops::cuda

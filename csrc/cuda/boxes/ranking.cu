@@ -20,28 +20,29 @@ struct GroupHash {
 };
 
 // Writes a box to its sorted position.
-template <typename T, typename Boxes>
+template <typename Geometry, typename Boxes>
 struct Scatter {
   Boxes from;
-  RankedBoxes<T> to;
+  RankedBoxes<Geometry> to;
 
   template <typename Key>
   __device__ __forceinline__ void operator()(int place, int row, Key /*key*/) const {
-    to.put(place, from[row]);
+    to.put(place, from.whole(row));
     to.rows[place] = row;
     to.statuses.clear_for(place);
   }
 };
 
-template <typename T>
-__global__ void scatter_kernel(const int* sorted_rows, int count, Scatter<T, InputBoxes<T>> put) {
+template <typename Geometry>
+__global__ void scatter_kernel(const int* sorted_rows, int count,
+                               Scatter<Geometry, InputBoxes<Geometry>> put) {
   const int rank = blockIdx.x * blockDim.x + threadIdx.x;
   if (rank < count) put(rank, sorted_rows[rank], 0);
 }
 
-template <typename T>
-RankedBoxes<T> allocate_ranked(int count, bool grouped, Context& context) {
-  return {BoxList<T>::allocate(count, grouped, context), context.allocate<int>(count),
+template <typename Geometry>
+RankedBoxes<Geometry> allocate_ranked(int count, bool grouped, Context& context) {
+  return {BoxList<Geometry>::allocate(count, grouped, context), context.allocate<int>(count),
           StatusArray(context.allocate<StatusArray::Word>(StatusArray::words_for(count)), count)};
 }
 
@@ -54,13 +55,13 @@ const int* rows_by_score(const View2d& scores, Context& context) {
   });
 }
 
-template <typename T>
-RankedBoxes<T> rank_by_score(const Nms& problem, Context& context) {
+template <typename Geometry>
+RankedBoxes<Geometry> rank_by_score(const Nms& problem, Context& context) {
   const int count = problem.scores.rows;
-  const Scatter<T, InputBoxes<T>> put = {{problem},
-                                         allocate_ranked<T>(count, problem.grouped(), context)};
+  const Scatter<Geometry, InputBoxes<Geometry>> put = {
+      {problem}, allocate_ranked<Geometry>(count, problem.grouped(), context)};
   if (!variants::rank_sort.choose(count <= tuning::kTiledRankSortMaxCount)) {
-    launch(scatter_kernel<T>, context, elementwise_config(count),
+    launch(scatter_kernel<Geometry>, context, elementwise_config(count),
            rows_by_score(problem.scores, context), count, put);
   } else {
     visit_score_key(problem.scores.dtype, [&](auto key) {
@@ -70,16 +71,18 @@ RankedBoxes<T> rank_by_score(const Nms& problem, Context& context) {
   return put.to;
 }
 
-template <typename T>
-RankedBoxes<T> sort_by_group(const RankedBoxes<T>& ranked, int count, Context& context) {
-  const Scatter<T, BoxList<T>> put = {ranked, allocate_ranked<T>(count, true, context)};
+template <typename Geometry>
+RankedBoxes<Geometry> sort_by_group(const RankedBoxes<Geometry>& ranked, int count,
+                                    Context& context) {
+  const Scatter<Geometry, BoxList<Geometry>> put = {
+      ranked, allocate_ranked<Geometry>(count, true, context)};
   rank_sort<uint32_t>(GroupHash{ranked.groups}, count, put, context);
   return put.to;
 }
 
-template RankedBoxes<float> rank_by_score(const Nms&, Context&);
-template RankedBoxes<double> rank_by_score(const Nms&, Context&);
-template RankedBoxes<float> sort_by_group(const RankedBoxes<float>&, int, Context&);
-template RankedBoxes<double> sort_by_group(const RankedBoxes<double>&, int, Context&);
+#define OPS_INSTANTIATE(Geometry)                                     \
+  template RankedBoxes<Geometry> rank_by_score(const Nms&, Context&); \
+  template RankedBoxes<Geometry> sort_by_group(const RankedBoxes<Geometry>&, int, Context&);
+OPS_FOR_EACH_GEOMETRY(OPS_INSTANTIATE)
 
 }  // namespace detection_ops::cuda

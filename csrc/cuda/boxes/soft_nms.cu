@@ -17,10 +17,13 @@ struct GroupKey {
 };
 
 // Boxes are known by their place in `by_group`, whose pointers are null if there is one group.
-template <typename T>
+template <typename Geometry>
 struct SoftNmsState {
+  using T = typename Geometry::Scalar;
+  using Stored = AlignedShape<typename Geometry::Shape>;
+
   KeyedItems<uint64_t> by_group;
-  AlignedBox<T>* boxes;
+  Stored* boxes;
   T* scores;
   T* final_scores;  // by row
 
@@ -42,14 +45,15 @@ struct SoftNmsState {
 };
 
 // The host does not know where groups start, so there is a block for each box, and most exit.
-template <typename T>
+template <typename Geometry>
 __global__ void __launch_bounds__(kFullBlock)
-    soft_nms_kernel(SoftNms problem, SoftNmsState<T> state) {
+    soft_nms_kernel(SoftNms problem, SoftNmsState<Geometry> state) {
+  using T = typename Geometry::Scalar;
   using Best = SortKey<KeyOf<T>>;
   __shared__ Best warp_bests[2][kWarpSize];  // double-buffered, which saves a barrier
   const Span group = state.group_from(blockIdx.x, problem.boxes.rows);
   if (group.empty()) return;
-  const Decay<T> decay = problem.decay<T>();
+  const Decay<Geometry> decay = problem.decay<Geometry>();
 
   // A thread writes only the scores of its own places.
   Best best = Best::last();
@@ -59,7 +63,7 @@ __global__ void __launch_bounds__(kFullBlock)
   };
   for (int place = group.begin + threadIdx.x; place < group.end; place += blockDim.x) {
     const int row = state.row_at(place);
-    state.boxes[place] = {problem.box<T>(row)};
+    state.boxes[place] = {problem.box(decay.overlap, row)};
     state.final_scores[row] = kInactive;
     set_score(place, problem.scores.at<T>(row));
   }
@@ -68,12 +72,12 @@ __global__ void __launch_bounds__(kFullBlock)
     const Best winner =
         block_reduce(best, warp_bests[taken % 2], [](Best a, Best b) { return min(a, b); });
     if (winner.is_last()) break;
-    const AlignedBox<T> chosen = state.boxes[winner.index];
+    const auto chosen = state.boxes[winner.index];
     best = Best::last();
 #pragma unroll 2
     for (int place = group.begin + threadIdx.x; place < group.end; place += blockDim.x) {
       const T score = state.scores[place];
-      const AlignedBox<T> own = state.boxes[place];
+      const auto own = state.boxes[place];
       if (place == winner.index) {
         state.final_scores[state.row_at(place)] = score;
         set_score(place, kInactive);
@@ -100,19 +104,20 @@ __global__ void compact_kernel(SoftNms problem, const int* rows, const T* final_
   }
 }
 
-template <typename T>
+template <typename Geometry>
 void choose(const SoftNms& problem, int* length, Context& context) {
+  using T = typename Geometry::Scalar;
   const int count = problem.boxes.rows;
   const bool grouped = problem.grouped();
-  const SoftNmsState<T> state = {
+  const SoftNmsState<Geometry> state = {
       grouped ? sort_by<uint64_t>(GroupKey{problem.groups}, count, 64, context)
               : KeyedItems<uint64_t>{},
-      context.allocate<AlignedBox<T>>(count), context.allocate<T>(count),
+      context.allocate<AlignedShape<typename Geometry::Shape>>(count), context.allocate<T>(count),
       context.allocate<T>(count)};
   const int max_threads = grouped ? tuning::kSoftNmsGroupThreads : kFullBlock;
   int threads = kWarpSize;
   while (threads < min(count, max_threads)) threads *= 2;
-  launch(soft_nms_kernel<T>, context, {grouped ? count : 1, 1, threads}, problem, state);
+  launch(soft_nms_kernel<Geometry>, context, {grouped ? count : 1, 1, threads}, problem, state);
   launch(compact_kernel<T>, context, elementwise_config(problem.max_output), problem,
          rows_by_score(vector_view(state.final_scores, count), context), state.final_scores,
          length);
@@ -122,8 +127,9 @@ void choose(const SoftNms& problem, int* length, Context& context) {
 
 int solve(const SoftNms& problem, Context& context) {
   ResultLength length("soft_nms", context);
-  const auto run = problem.decays_in_float64() ? choose<double> : choose<float>;
-  run(problem, length.address(), context);
+  visit_geometry(problem.format, problem.decays_in_float64(), [&](auto geometry) {
+    choose<decltype(geometry)>(problem, length.address(), context);
+  });
   return length.wait();
 }
 

@@ -15,5 +15,6 @@ int solve(const SoftNms& problem, Context& context);
 int solve(const MergeBoxes& problem, Context& context);
 void solve(const MulticlassNms& problem, Context& context);
 void solve(const BoxIou& problem, Context& context);
+void solve(const RotatedIouBackward& problem, Context& context);
 
 }  // namespace detection_ops::cuda

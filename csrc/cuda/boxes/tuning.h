@@ -49,6 +49,8 @@ constexpr int kBitmaskMinDetections = 2048;
 constexpr int kSoftNmsGroupThreads = 256;
 // Values that a thread of box_iou writes.
 constexpr int kIouRowsPerThread = 32;
+// Tiles of rotated pairs in one of its blocks.
+constexpr int kRotatedIouWarps = 4;
 // Occupancy for __launch_bounds__, which caps a kernel's registers.
 constexpr int kPairwiseMinBlocksPerSm = 2;
 constexpr int kBvhMinBlocksPerSm = 4;

@@ -40,6 +40,15 @@ inline LaunchConfig elementwise_config(int64_t items) {
   return {ceil_div(items, kThreads), 1, kThreads};
 }
 
+// In a launch by elementwise_config over [rows, columns] items, calls `visit(index, row, column)`
+// if this thread has one.
+template <typename Visit>
+__device__ __forceinline__ void for_own_item(int rows, int columns, const Visit& visit) {
+  const int64_t index = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (index >= int64_t{rows} * columns) return;
+  visit(index, static_cast<int>(index / columns), static_cast<int>(index % columns));
+}
+
 // An empty grid is no work, and no error.
 template <typename... Parameters>
 void launch(void (*kernel)(Parameters...), const Context& context, const LaunchConfig& shape,

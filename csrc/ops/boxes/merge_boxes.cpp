@@ -15,8 +15,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> merge_boxes(const Tensor& boxes, cons
                                                        double threshold, int64_t metric,
                                                        int64_t method) {
   const Checks check("merge_boxes", boxes);
-  const OverlapRule rule = overlap_rule(check, threshold, 0, metric);
-  Nms nms = nms_arguments(check, boxes, scores, groups, rule, std::nullopt);
+  const OverlapRule rule = overlap_rule(check, threshold, 0, metric, BoxFormat::kXyxy);
+  Nms nms = nms_arguments(check, boxes, scores, groups, rule, BoxFormat::kXyxy, std::nullopt);
   check.that(method == 0 || method == 1, "method", "0 (union) or 1 (weighted)", method);
 
   const int count = nms.max_output;

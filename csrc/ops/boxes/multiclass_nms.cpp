@@ -18,11 +18,12 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> multiclass_nms(
     int64_t box_format, int64_t metric) {
   constexpr int64_t kAny = Checks::kAny;
   const Checks check("multiclass_nms", boxes);
+  const BoxFormat format = check.box_format(box_format);
   const bool per_class = boxes.defined() && boxes.dim() == 4;
   if (per_class) {
-    check.tensor(boxes, "boxes", "[B, N, C, 4]", {kAny, kAny, kAny, 4});
+    check.boxes(boxes, "boxes", "B, N, C", {kAny, kAny, kAny}, format);
   } else {
-    check.tensor(boxes, "boxes", "[B, N, C, 4] or [B, N, 4]", {kAny, kAny, 4});
+    check.boxes(boxes, "boxes", "B, N", {kAny, kAny}, format);
   }
   check.real(boxes, "boxes");
   const int64_t images = boxes.size(0);
@@ -37,14 +38,13 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> multiclass_nms(
              "from 0 to 2^31 - 2^16", max_detections);
   const int64_t max_candidates = top_k.value_or(kMaxExtent);
   check.that(max_candidates >= 0, "pre_nms_top_k", "zero or more", max_candidates);
-  check.that(box_format >= 0 && box_format <= static_cast<int>(BoxFormat::kCxcywh), "box_format",
-             "0 (xyxy), 1 (xywh) or 2 (cxcywh)", box_format);
-  const OverlapRule rule = overlap_rule(check, iou_threshold, 0, metric);
+  const OverlapRule rule = overlap_rule(check, iou_threshold, 0, metric, format);
 
   StridedView box_array = strided_view(boxes);
   if (!per_class) box_array.strides[3] = std::exchange(box_array.strides[2], 0);
   const auto box_type = is_floating(box_array.dtype) ? boxes.scalar_type() : ScalarType::Double;
-  const Tensor found_boxes = allocate_dense(boxes, box_type, {images, max_detections, 4});
+  const Tensor found_boxes =
+      allocate_dense(boxes, box_type, {images, max_detections, field_count(format)});
   const Tensor found_scores = allocate_dense(boxes, scores.scalar_type(), {images, max_detections});
   const Tensor labels = allocate_dense(boxes, ScalarType::Long, {images, max_detections});
   const Tensor indices = allocate_dense(boxes, ScalarType::Long, {images, max_detections});
@@ -55,7 +55,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> multiclass_nms(
                                 static_cast<int>(images),
                                 static_cast<int>(rows),
                                 static_cast<int>(classes),
-                                static_cast<BoxFormat>(box_format),
+                                format,
                                 score_threshold,
                                 rule,
                                 class_agnostic,

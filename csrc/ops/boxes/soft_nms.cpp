@@ -13,10 +13,12 @@ template <typename Twin>
 std::tuple<Tensor, Tensor> soft_nms(const Tensor& boxes, const Tensor& scores,
                                     const std::optional<Tensor>& groups, int64_t method,
                                     double sigma, double iou_threshold, double score_threshold,
-                                    std::optional<int64_t> max_output, int64_t offset) {
+                                    std::optional<int64_t> max_output, int64_t offset,
+                                    int64_t box_format) {
   const Checks check("soft_nms", boxes);
-  const OverlapRule rule = overlap_rule(check, iou_threshold, offset, 0);
-  Nms nms = nms_arguments(check, boxes, scores, groups, rule, max_output);
+  const BoxFormat format = xyxy_or_rotated(check, box_format);
+  const OverlapRule rule = overlap_rule(check, iou_threshold, offset, 0, format);
+  Nms nms = nms_arguments(check, boxes, scores, groups, rule, format, max_output);
   check.that(method == 0 || method == 1, "method", "0 (linear) or 1 (gaussian)", method);
   check.that(sigma > 0, "sigma", "more than zero", sigma);
   check.that(score_threshold >= 0, "score_threshold", "zero or more", score_threshold);
@@ -41,8 +43,8 @@ void implement(Library& library) {
 STABLE_TORCH_LIBRARY_FRAGMENT(detection_ops, library) {
   library.def(
       "soft_nms(Tensor boxes, Tensor scores, Tensor? idxs, int method, float sigma, "
-      "float iou_threshold, float score_threshold, SymInt? max_output, int offset) "
-      "-> (Tensor, Tensor)");
+      "float iou_threshold, float score_threshold, SymInt? max_output, int offset, "
+      "int box_format=0) -> (Tensor, Tensor)");
 }
 
 OPS_REGISTER_TWINS(implement)

@@ -5,12 +5,21 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from detection_ops._capture.script import to_choice
+
 UPRIGHT_FORMATS = ("xyxy", "xywh", "cxcywh")
 ROTATED_FORMATS = ("cxcywhr", "xywhr", "xyxyxyxy", "cxcywha")
 # In the order of BoxFormat in csrc/core/box_format.h.
 FORMATS = UPRIGHT_FORMATS + ROTATED_FORMATS
-# In the order of Metric in csrc/core/boxes/overlap.h.
-METRICS = ("iou", "ios", "diou")
+# In the order of Metric in csrc/core/boxes/metric.h.
+METRICS = ("iou", "ios", "diou", "probiou", "iof")
+NMS_METRICS = METRICS[:4]
+
+
+def script_format(op: str, fmt: str) -> int:
+    """The place in FORMATS, which TorchScript cannot read."""
+    formats = ["xyxy", "xywh", "cxcywh", "cxcywhr", "xywhr", "xyxyxyxy", "cxcywha"]
+    return to_choice(op, "fmt", fmt, formats)
 
 
 def field_count(box_format: str) -> int:
@@ -27,13 +36,39 @@ def widened(boxes: Tensor) -> Tensor:
 
 
 def corners(boxes: Tensor, box_format: str) -> Tensor:
-    """The kernels' conversion to xyxy, in operations that have derivatives."""
-    if box_format == "xyxy":
+    """The kernels' conversion to xyxy, with derivatives. Rotated boxes stay as they are."""
+    if box_format not in ("xywh", "cxcywh"):
         return boxes
     place, size = widened(boxes).split(2, -1)
     if box_format == "xywh":
         return torch.cat([place, place + size], -1)
     return torch.cat([place - size / 2, place + size / 2], -1)
+
+
+def xyxy_or_rotated(op: str, boxes: Tensor, box_format: str, number: int) -> tuple[Tensor, int]:
+    """[N, fields] boxes as the kernels of NMS read them, and the number of their format."""
+    if box_format not in ("xywh", "cxcywh"):
+        return boxes, number
+    if boxes.dim() == 1 and boxes.numel() == 0:
+        return boxes, 0
+    if boxes.dim() != 2 or boxes.shape[1] != 4 or boxes.is_complex():
+        raise ValueError(
+            f"{op}: boxes must be real and of shape [N, 4] in the format '{box_format}', "
+            f"got {list(boxes.shape)}"
+        )
+    return corners(boxes, box_format), 0
+
+
+def iou_like(boxes1: Tensor, boxes2: Tensor, paired: bool) -> Tensor:
+    """An empty result of `box_iou`."""
+    shape = boxes1.shape[:-1] if paired else (*boxes1.shape[:-1], boxes2.shape[-2])
+    return boxes1.new_empty(shape, dtype=iou_type(boxes1, boxes2))
+
+
+def iou_type(boxes1: Tensor, boxes2: Tensor) -> torch.dtype:
+    """That of `box_iou`'s result."""
+    wide = boxes1.dtype == torch.float64 or boxes2.dtype == torch.float64
+    return torch.float64 if wide else torch.float32
 
 
 def area(boxes: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ def merge_boxes(
     """Greedy NMS in which each suppressed box is merged into the best kept box that suppresses it.
 
     Args:
-        boxes: [N, 4], as for `nms`.
+        boxes: [N, 4] rows of (x1, y1, x2, y2), as for `nms`.
         scores: [N].
         iou_threshold: as for `nms`.
         idxs: [N] arbitrary ids, such as classes. If given, only boxes with equal ones merge.
@@ -69,7 +69,7 @@ def merge_boxes(
             check.tensor(op, "scores", scores),
             None if idxs is None else check.tensor(op, "idxs", idxs),
             check.real(op, "iou_threshold", iou_threshold),
-            check.choice(op, "metric", metric, METRICS),
+            check.choice(op, "metric", metric, METRICS[:3]),
             check.choice(op, "method", method, _METHODS),
         )
     )

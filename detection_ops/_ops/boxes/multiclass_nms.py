@@ -12,7 +12,7 @@ from torch.nn import functional
 from detection_ops._capture.onnx import onnx_form
 from detection_ops._capture.onnx_ordering import places_of, top_k, top_k_mask, true_first
 from detection_ops._ops.boxes.example_inputs import three_boxes
-from detection_ops._ops.boxes.formats import FORMATS, METRICS, UPRIGHT_FORMATS, corners
+from detection_ops._ops.boxes.formats import FORMATS, NMS_METRICS, corners, field_count
 from detection_ops._ops.boxes.onnx import comparable, nms_keep_mask, require_expressible
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.dispatch import Op
@@ -26,7 +26,7 @@ from detection_ops._runtime.torch_private import register_named_tuple
 class Detections(NamedTuple):
     """The detections of B images, best first, padded to D each."""
 
-    boxes: Tensor  # [B, D, 4] as xyxy, padded with zeros
+    boxes: Tensor  # [B, D, 4] as xyxy, or rotated ones as they came. Padded with zeros
     scores: Tensor  # [B, D], padded with zeros
     labels: Tensor  # [B, D] int64 classes, padded with -1
     indices: Tensor  # [B, D] int64 rows of the input, padded with -1
@@ -66,7 +66,7 @@ def multiclass_nms(
         pre_nms_top_k: only this many of an image's best candidates go through NMS.
         class_agnostic: boxes of different classes suppress each other too.
         multi_label: if false, a box is a candidate for its best class alone.
-        box_format: how `boxes` are written: "xyxy", "xywh" or "cxcywh".
+        box_format: how `boxes` are written, as for `box_iou`. Rotated ones have 5 or 8 numbers.
         metric: as for `nms`.
     """
     op = "multiclass_nms"
@@ -80,8 +80,8 @@ def multiclass_nms(
             check.optional_integer(op, "pre_nms_top_k", pre_nms_top_k),
             check.flag(op, "class_agnostic", class_agnostic),
             check.flag(op, "multi_label", multi_label),
-            check.choice(op, "box_format", box_format, UPRIGHT_FORMATS),
-            check.choice(op, "metric", metric, METRICS),
+            check.choice(op, "box_format", box_format, FORMATS),
+            check.choice(op, "metric", metric, NMS_METRICS),
         )
     )
 
@@ -101,8 +101,9 @@ def _fake_multiclass_nms(
 ) -> tuple[Tensor, ...]:
     check.same_device("multiclass_nms", boxes, scores)
     shape = (boxes.shape[0], max_detections)
+    fields = field_count(FORMATS[box_format])
     return (
-        boxes.new_empty(*shape, 4, dtype=None if boxes.is_floating_point() else torch.float64),
+        boxes.new_empty(*shape, fields, dtype=None if boxes.is_floating_point() else torch.float64),
         scores.new_empty(shape),
         boxes.new_empty(shape, dtype=torch.int64),
         boxes.new_empty(shape, dtype=torch.int64),
@@ -143,7 +144,7 @@ def _onnx_multiclass_nms(
     metric: int,
 ) -> tuple[Tensor, ...]:
     """After the rows with no candidate go, each step sets the scores that it rules out to -inf."""
-    require_expressible("multiclass_nms", metric, boxes=boxes, scores=scores)
+    require_expressible("multiclass_nms", metric, box_format, boxes=boxes, scores=scores)
     rows = _rows_that_may_pass(scores.float(), score_threshold)
     xyxy = corners(_take_rows(boxes, rows).float(), FORMATS[box_format])
     live = _candidates(

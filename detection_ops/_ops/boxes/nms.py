@@ -19,8 +19,14 @@ from detection_ops._capture.onnx_ordering import (
     true_first,
 )
 from detection_ops._capture.script import script_form, to_choice, to_float
-from detection_ops._ops.boxes.example_inputs import three_boxes
-from detection_ops._ops.boxes.formats import METRICS, widened
+from detection_ops._ops.boxes.example_inputs import three_boxes, three_rotated_boxes
+from detection_ops._ops.boxes.formats import (
+    FORMATS,
+    NMS_METRICS,
+    script_format,
+    widened,
+    xyxy_or_rotated,
+)
 from detection_ops._ops.boxes.onnx import comparable, nms_keep_mask, require_expressible
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arrays import Array, ndarray, on_arrays
@@ -44,31 +50,35 @@ def nms(
     max_output: int | None = None,
     offset: int = 0,
     metric: str = "iou",
+    fmt: str = "xyxy",
 ) -> Array:
     """Exact greedy NMS: drops each box whose IoU with a better, kept box exceeds the threshold.
 
     Args:
-        boxes: [N, 4] rows of (x1, y1, x2, y2). Empty, flipped and non-finite ones overlap nothing.
+        boxes: [N, 4] rows of (x1, y1, x2, y2), or as `fmt` says. Empty, flipped and non-finite
+            ones overlap nothing.
         scores: [N]. Ties go to the lower index, and NaN ranks last.
         iou_threshold: an IoU equal to it does not drop a box.
         max_output: stop after this many boxes are kept.
         offset: 1 adds one to every width and height, for corners that name pixels inclusively.
         metric: what the threshold applies to. "ios" is the intersection over the smaller area,
             which also drops a part of an object. "diou" is IoU less a penalty for the distance
-            between the centres, which spares close neighbours.
+            between the centres, which spares close neighbours, and is for upright boxes. "probiou"
+            is for rotated ones.
+        fmt: how `boxes` are written, as for `box_iou`. Rotated formats take no `offset`.
 
     Returns:
         The int64 indices of the kept boxes, best first. They are the same on every device.
         NumPy arrays give an array.
     """
     if isinstance(boxes, ndarray):
-        settings = {"max_output": max_output, "offset": offset, "metric": metric}
+        settings = {"max_output": max_output, "offset": offset, "metric": metric, "fmt": fmt}
         arrays = {"boxes": boxes, "scores": scores}
         return on_arrays(nms, arrays, iou_threshold=iou_threshold, **settings)
     try:
-        return _suppress("nms", boxes, scores, None, iou_threshold, max_output, offset, metric)
+        return _suppress("nms", boxes, scores, None, iou_threshold, max_output, offset, metric, fmt)
     except TypeError as error:
-        options = {"max_output": max_output, "offset": offset, "metric": metric}
+        options = {"max_output": max_output, "offset": offset, "metric": metric, "fmt": fmt}
         return record_or_raise(error, nms, boxes, scores, iou_threshold, **options)
 
 
@@ -82,13 +92,14 @@ def batched_nms(
     max_output: int | None = None,
     offset: int = 0,
     metric: str = "iou",
+    fmt: str = "xyxy",
 ) -> Array:
     """`nms` in which only boxes with equal `idxs`, [N] arbitrary ids, suppress each other.
 
     The result, and `max_output`, run over all groups together.
     """
     if isinstance(boxes, ndarray):
-        settings = {"max_output": max_output, "offset": offset, "metric": metric}
+        settings = {"max_output": max_output, "offset": offset, "metric": metric, "fmt": fmt}
         arrays = {"boxes": boxes, "scores": scores, "idxs": idxs}
         return on_arrays(batched_nms, arrays, iou_threshold=iou_threshold, **settings)
     try:
@@ -96,10 +107,10 @@ def batched_nms(
             idxs = boxes.new_empty(0)
         groups = check.tensor("batched_nms", "idxs", idxs)
         return _suppress(
-            "batched_nms", boxes, scores, groups, iou_threshold, max_output, offset, metric
+            "batched_nms", boxes, scores, groups, iou_threshold, max_output, offset, metric, fmt
         )
     except TypeError as error:
-        options = {"max_output": max_output, "offset": offset, "metric": metric}
+        options = {"max_output": max_output, "offset": offset, "metric": metric, "fmt": fmt}
         return record_or_raise(error, batched_nms, boxes, scores, idxs, iou_threshold, **options)
 
 
@@ -112,12 +123,19 @@ def _suppress(
     max_output: int | None,
     offset: int,
     metric: str,
+    fmt: str,
 ) -> Tensor:
+    box_format = check.choice(name, "fmt", fmt, FORMATS)
+    if box_format != 0:
+        boxes, box_format = xyxy_or_rotated(
+            name, check.tensor(name, "boxes", boxes), fmt, box_format
+        )
     settings = (
         check.real(name, "iou_threshold", iou_threshold),
         check.optional_integer(name, "max_output", max_output),
         check.integer(name, "offset", offset),
-        check.choice(name, "metric", metric, METRICS),
+        check.choice(name, "metric", metric, NMS_METRICS),
+        box_format,
     )
     kept: Tensor
     # Usual calls pay nothing for the unusual ones. A compiler cannot try the op first.
@@ -134,7 +152,7 @@ def _suppress(
 def _as_torchvision_takes(name: str, boxes: Tensor, scores: Tensor, groups: Tensor | None) -> Any:
     check.tensor(name, "boxes", boxes)
     if groups is not None and _has_no_boxes(boxes):
-        return boxes.reshape(0, 4), boxes.new_empty(0, dtype=torch.float32), boxes.new_empty(0)
+        return boxes.reshape(0), boxes.new_empty(0, dtype=torch.float32), boxes.new_empty(0)
     check.tensor(name, "scores", scores)
     boxes, scores, groups = with_one_subclass((boxes, scores, groups))
     if scores.dtype in _INTEGERS:  # it takes them on CUDA
@@ -159,6 +177,7 @@ def _fake_nms(
     max_output: int | None,
     offset: int,
     metric: int = 0,
+    box_format: int = 0,
 ) -> Tensor:
     check.same_device("nms" if idxs is None else "batched_nms", boxes, scores, idxs)
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
@@ -173,8 +192,9 @@ def _onnx_nms(
     max_output: int | None,
     offset: int,
     metric: int = 0,
+    box_format: int = 0,
 ) -> Tensor:
-    require_expressible("nms" if idxs is None else "batched_nms", metric, boxes=boxes)
+    require_expressible("nms" if idxs is None else "batched_nms", metric, box_format, boxes=boxes)
     count = scores.shape[0]
     order = _ranking(scores)
     # Ranks replace the scores, as ONNX does not say where NMS puts ties and NaN.
@@ -228,16 +248,10 @@ def _script_nms(
     max_output: int | None = None,
     offset: int = 0,
     metric: str = "iou",
+    fmt: str = "xyxy",
 ) -> Tensor:
-    return torch.ops.detection_ops.nms(
-        boxes,
-        scores,
-        None,
-        to_float(iou_threshold),
-        max_output,
-        offset,
-        _script_metric("nms", metric),
-    )
+    threshold = to_float(iou_threshold)
+    return _script_suppress("nms", boxes, scores, None, threshold, max_output, offset, metric, fmt)
 
 
 @script_form(batched_nms)
@@ -249,15 +263,29 @@ def _script_batched_nms(
     max_output: int | None = None,
     offset: int = 0,
     metric: str = "iou",
+    fmt: str = "xyxy",
 ) -> Tensor:
-    choice = _script_metric("batched_nms", metric)
-    return torch.ops.detection_ops.nms(
-        boxes, scores, idxs, to_float(iou_threshold), max_output, offset, choice
+    return _script_suppress(
+        "batched_nms", boxes, scores, idxs, to_float(iou_threshold), max_output, offset, metric, fmt
     )
 
 
-def _script_metric(op: str, metric: str) -> int:
-    return to_choice(op, "metric", metric, ["iou", "ios", "diou"])
+def _script_suppress(
+    name: str,
+    boxes: Tensor,
+    scores: Tensor,
+    groups: Tensor | None,
+    iou_threshold: float,
+    max_output: int | None,
+    offset: int,
+    metric: str,
+    fmt: str,
+) -> Tensor:
+    choice = to_choice(name, "metric", metric, ["iou", "ios", "diou", "probiou"])
+    boxes, box_format = xyxy_or_rotated(name, boxes, fmt, script_format(name, fmt))
+    return torch.ops.detection_ops.nms(
+        boxes, scores, groups, iou_threshold, max_output, offset, choice, box_format
+    )
 
 
 @doctor_example("nms", [1, 2])
@@ -268,3 +296,8 @@ def _example(device: str) -> Tensor:
 @doctor_example("batched_nms", [1, 0, 2])
 def _batched_example(device: str) -> Tensor:
     return batched_nms(*three_boxes(device), torch.tensor([0, 1, 0], device=device), 0.5)
+
+
+@doctor_example("nms, rotated", [1, 2])
+def _rotated_example(device: str) -> Tensor:
+    return nms(*three_rotated_boxes(device), 0.5, fmt="cxcywhr")

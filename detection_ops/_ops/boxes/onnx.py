@@ -9,10 +9,17 @@ import torch
 from torch import Tensor
 
 from detection_ops._capture.onnx import inexpressible, node
-from detection_ops._ops.boxes.formats import METRICS
+from detection_ops._ops.boxes.formats import FORMATS, METRICS, ROTATED_FORMATS
 
 
-def require_expressible(op: str, metric: int, **tensors: Tensor) -> None:
+def rotated_refusal(op: str, box_format: int) -> Exception:
+    what = f"rotated boxes ('{FORMATS[box_format]}')"
+    return inexpressible(op, what, "call it outside the model")
+
+
+def require_expressible(op: str, metric: int, box_format: int, **tensors: Tensor) -> None:
+    if FORMATS[box_format] in ROTATED_FORMATS:
+        raise rotated_refusal(op, box_format)
     if METRICS[metric] != "iou":
         raise inexpressible(op, f"metric='{METRICS[metric]}'", "its NMS knows only 'iou'")
     for name, tensor in tensors.items():

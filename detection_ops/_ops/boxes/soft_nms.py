@@ -9,6 +9,7 @@ from torch import Tensor
 
 from detection_ops._capture.onnx import inexpressible, onnx_form
 from detection_ops._ops.boxes.example_inputs import three_boxes
+from detection_ops._ops.boxes.formats import FORMATS, xyxy_or_rotated
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arrays import Array, ndarray, on_arrays
 from detection_ops._runtime.dispatch import Op
@@ -32,11 +33,12 @@ def soft_nms(
     score_threshold: float = 1e-3,
     max_output: int | None = None,
     offset: int = 0,
+    fmt: str = "xyxy",
 ) -> tuple[Array, Array]:
     """Soft-NMS (Bodla et al., 2017): takes the best box, lowers the scores around it, and repeats.
 
     Args:
-        boxes: [N, 4], as for `nms`.
+        boxes: as for `nms`.
         scores: [N]. Ties go to the lower index.
         idxs: [N] arbitrary ids. If given, a box lowers only the scores in its own group.
         method: "gaussian" multiplies a score by exp(-iou² / sigma). "linear" multiplies it by
@@ -46,6 +48,7 @@ def soft_nms(
         score_threshold: a box is dropped once its score is below this, or if it is NaN.
         max_output: stop after this many boxes are chosen.
         offset: as for `nms`.
+        fmt: as for `nms`.
 
     Returns:
         The int64 indices of the boxes in the order chosen, and their scores when chosen.
@@ -61,10 +64,13 @@ def soft_nms(
             score_threshold=score_threshold,
             max_output=max_output,
             offset=offset,
+            fmt=fmt,
         )
     op = "soft_nms"
+    box_format = check.choice(op, "fmt", fmt, FORMATS)
+    given, box_format = xyxy_or_rotated(op, check.tensor(op, "boxes", boxes), fmt, box_format)
     chosen: tuple[Tensor, Tensor] = _op(
-        check.tensor(op, "boxes", boxes),
+        given,
         check.tensor(op, "scores", scores),
         None if idxs is None else check.tensor(op, "idxs", idxs),
         check.choice(op, "method", method, _METHODS),
@@ -73,6 +79,7 @@ def soft_nms(
         check.real(op, "score_threshold", score_threshold),
         check.optional_integer(op, "max_output", max_output),
         check.integer(op, "offset", offset),
+        box_format,
     )
     return chosen
 
@@ -88,6 +95,7 @@ def _fake_soft_nms(
     score_threshold: float,
     max_output: int | None,
     offset: int,
+    box_format: int = 0,
 ) -> tuple[Tensor, Tensor]:
     check.same_device("soft_nms", boxes, scores, idxs)
     count = torch.library.get_ctx().new_dynamic_size()

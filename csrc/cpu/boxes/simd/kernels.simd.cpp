@@ -8,17 +8,23 @@
 namespace detection_ops::cpu {
 namespace {
 
-template <typename T>
-constexpr BoxKernels<T> make_kernels() {
-  return {find_overlap<T>, traverse_level<T, BoundsBlock<T>>, traverse_level<T, BoxBlock<T>>,
-          iou_row<T>, filter_scores<T>};
+template <typename Geometry>
+constexpr BoxKernels<Geometry> make_kernels() {
+  return {find_overlap<Geometry>, traverse_level<Geometry, BoundsBlock<typename Geometry::Scalar>>,
+          traverse_level<Geometry, BoxBlock<Geometry>>, measure_row<Geometry>,
+          measure_pairs<Geometry>};
 }
 
 }  // namespace
 
 template <>
 const BoxSimd& simd_table_for<BoxSimd, OPS_VECTOR_BYTES>() {
-  static constexpr BoxSimd kTable = {make_kernels<float>(), make_kernels<double>()};
+  static constexpr BoxSimd kTable = {make_kernels<Overlap<float>>(),
+                                     make_kernels<Overlap<double>>(),
+                                     make_kernels<RotatedOverlap<float>>(),
+                                     make_kernels<RotatedOverlap<double>>(),
+                                     {filter_scores<float>},
+                                     {filter_scores<double>}};
   return kTable;
 }
 

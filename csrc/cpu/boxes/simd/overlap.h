@@ -1,8 +1,7 @@
 // One box against blocks of many.
 #pragma once
 
-#include "cpu/boxes/simd/kernels.h"
-#include "cpu/simd/vector.h"
+#include "cpu/boxes/simd/lanes.h"
 
 namespace detection_ops::cpu {
 namespace {
@@ -18,103 +17,136 @@ OPS_INLINE int one_if_set(const Mask& mask, [[maybe_unused]] int i) {
 }
 
 // A box broadcast to every lane. Its tests take the lanes of a block from `lane` on.
-template <typename T>
+template <typename Geometry>
 class Query {
  public:
-  static constexpr int kLanes = Pack<T, kBlockSize>::kLanes;
-  using V = typename Pack<T, kBlockSize>::Part;
+  using T = typename Geometry::Scalar;
+  using In = Lanes<Geometry>;
+  using V = typename In::V;
+  static constexpr int kLanes = In::kCount;
 
-  OPS_INLINE Query(const Overlap<T>& overlap, const Box<T>& box)
-      : overlap_{broadcast<V>(overlap.threshold), broadcast<V>(overlap.offset), overlap.metric},
-        box_{broadcast<V>(box.x1), broadcast<V>(box.y1), broadcast<V>(box.x2),
-             broadcast<V>(box.y2)},
-        area_(overlap_.area(box_)) {}
+  OPS_INLINE Query(const Geometry& overlap, const typename Geometry::Shape& box)
+      : overlap_(In::splat(overlap)), box_(In::splat(box)), area_(overlap_.area(box_)) {}
 
-  OPS_INLINE auto hits(const BoxBlock<T>& block, int lane) const {
-    return overlap_.exceeds_threshold(boxes_of(block, lane), load<V>(block.area + lane), box_,
-                                      area_);
+  OPS_INLINE auto hits(const BoxBlock<Geometry>& block, int lane) const {
+    return In::exceeds_threshold(overlap_, In::load_boxes(block, lane), In::load_areas(block, lane),
+                                 box_, area_);
   }
 
   OPS_INLINE auto hits(const BoundsBlock<T>& block, int lane) const {
-    const Bounds<V> bounds = {boxes_of(block, lane), load<V>(block.min_area + lane),
-                              load<V>(block.max_area + lane)};
-    return overlap_.may_exceed_threshold(box_, area_, bounds);
+    const Bounds<V> bounds = {Lanes<Overlap<T>>::load_boxes(block, lane),
+                              load<V>(block.min_area + lane), load<V>(block.max_area + lane)};
+    return overlap_.may_exceed_threshold(In::Geometry::hull(box_), area_, bounds);
   }
 
-  OPS_INLINE V iou(const BoxBlock<T>& block, int lane) const {
-    return overlap_.iou(boxes_of(block, lane), load<V>(block.area + lane), box_, area_);
+  OPS_INLINE V measure(const BoxBlock<Geometry>& block, int lane) const {
+    return In::measure(overlap_, box_, area_, In::load_boxes(block, lane),
+                       In::load_areas(block, lane));
   }
 
  private:
-  template <typename Block>
-  OPS_INLINE static Box<V> boxes_of(const Block& block, int lane) {
-    return {load<V>(block.x1 + lane), load<V>(block.y1 + lane), load<V>(block.x2 + lane),
-            load<V>(block.y2 + lane)};
-  }
-
-  Overlap<V> overlap_;
-  Box<V> box_;
+  typename In::Geometry overlap_;
+  typename In::Geometry::Shape box_;
   V area_;
 };
 
-template <typename T>
-OPS_INLINE const BoxBlock<T>* first_hit(const Query<T>& query, const BoxBlock<T>* first,
-                                        const BoxBlock<T>* last) {
-  for (const BoxBlock<T>* block = first; block < last; ++block) {
-    decltype(query.hits(*block, 0)) hits = {};
+// Calls `run(lane)` for each vector of a block. The narrow phase is too long to unroll.
+template <typename Geometry, typename Run>
+OPS_INLINE void for_each_vector(const Run& run) {
+  if constexpr (Geometry::kRotated) {
+    OPS_NO_UNROLL
+    for (int lane = 0; lane < kBlockSize; lane += Lanes<Geometry>::kCount) run(lane);
+  } else {
     OPS_UNROLL
-    for (int lane = 0; lane < kBlockSize; lane += Query<T>::kLanes)
-      hits |= query.hits(*block, lane);
-    if (any_lane(hits)) return block;
+    for (int lane = 0; lane < kBlockSize; lane += Lanes<Geometry>::kCount) run(lane);
   }
-  return nullptr;
 }
 
-template <typename T>
-const BoxBlock<T>* find_overlap(const Overlap<T>& overlap, const Box<T>& box,
-                                const BoxBlock<T>* first, const BoxBlock<T>* last) {
-  // IoU gets a specialised loop, in which the other metrics take up no registers.
-  if (overlap.metric != Metric::kIou) return first_hit(Query<T>(overlap, box), first, last);
-  return first_hit(Query<T>({overlap.threshold, overlap.offset, Metric::kIou}, box), first, last);
+// Calls `run(overlap)`. Upright IoU gets a specialised loop, in which the other metrics take up no
+// registers.
+template <typename Geometry, typename Run>
+OPS_INLINE auto specialised(const Geometry& overlap, const Run& run) {
+  if constexpr (!Geometry::kRotated) {
+    if (overlap.metric == Metric::kIou)
+      return run({overlap.threshold, overlap.offset, Metric::kIou});
+  }
+  return run(overlap);
 }
 
-template <typename T, typename Block>
-int traverse_level(const Overlap<T>& overlap, const Box<T>& box, const Block* blocks,
-                   const int* parents, int count, int* children) {
-  const Query<T> query(overlap, box);
+template <typename Geometry>
+const BoxBlock<Geometry>* find_overlap(const Geometry& overlap, const typename Geometry::Shape& box,
+                                       const BoxBlock<Geometry>* first,
+                                       const BoxBlock<Geometry>* last) {
+  const BoxBlock<Geometry>* block = first;
+  specialised(overlap, [&](const Geometry& known) OPS_INLINE_LAMBDA {
+    const Query<Geometry> query(known, box);
+    for (; block < last; ++block) {
+      decltype(query.hits(*block, 0)) hits = {};
+      for_each_vector<Geometry>([&](int lane)
+                                    OPS_INLINE_LAMBDA { hits |= query.hits(*block, lane); });
+      if (any_lane(hits)) return;
+    }
+  });
+  return block < last ? block : nullptr;
+}
+
+template <typename Geometry, typename Block>
+int traverse_level(const Geometry& overlap, const typename Geometry::Shape& box,
+                   const Block* blocks, const int* parents, int count, int* children) {
+  constexpr int kLanes = Query<Geometry>::kLanes;
+  const Query<Geometry> query(overlap, box);
   int found = 0;
   for (const int* parent = parents; parent < parents + count; ++parent) {
     const Block& block = blocks[*parent];
     const int first = *parent * kBlockSize;
-    OPS_UNROLL
-    for (int lane = 0; lane < kBlockSize; lane += Query<T>::kLanes) {
+    for_each_vector<Geometry>([&](int lane) OPS_INLINE_LAMBDA {
       // Branchless compaction, as hits are unpredictable: each lane is written, and only hits
       // advance.
       const auto hits = query.hits(block, lane);
       OPS_UNROLL
-      for (int i = 0; i < Query<T>::kLanes; ++i) {
+      for (int i = 0; i < kLanes; ++i) {
         children[found] = first + lane + i;
-        found += one_if_set<Query<T>::kLanes>(hits, i);
+        found += one_if_set<kLanes>(hits, i);
       }
-    }
+    });
   }
   return found;
 }
 
-template <typename T>
-void iou_row(const Box<T>& box, const BoxBlock<T>* columns, int count, T* row) {
-  const Query<T> query({0, 0, Metric::kIou}, box);
-  const auto fill = [&](const BoxBlock<T>& block, T* to) {
-    OPS_UNROLL
-    for (int lane = 0; lane < kBlockSize; lane += Query<T>::kLanes) {
-      store(to + lane, query.iou(block, lane));
-    }
-  };
-  for (; count >= kBlockSize; count -= kBlockSize, row += kBlockSize) fill(*columns++, row);
-  if (count == 0) return;
+// Writes `count` values, of which `measure(block, lane)` gives a vector.
+template <typename Geometry, typename Measure>
+OPS_INLINE void fill(int count, typename Geometry::Scalar* values, const Measure& measure) {
+  using T = typename Geometry::Scalar;
   T rest[kBlockSize];
-  fill(*columns, rest);
-  memcpy(row, rest, count * sizeof(T));
+  for (int block = 0; count > 0; ++block, count -= kBlockSize) {
+    T* const whole = values + int64_t{block} * kBlockSize;
+    T* const to = count < kBlockSize ? rest : whole;
+    for_each_vector<Geometry>([&](int lane)
+                                  OPS_INLINE_LAMBDA { store(to + lane, measure(block, lane)); });
+    if (count < kBlockSize) memcpy(whole, rest, count * sizeof(T));
+  }
+}
+
+template <typename Geometry>
+void measure_row(Metric metric, const typename Geometry::Shape& box,
+                 const BoxBlock<Geometry>* columns, int count, typename Geometry::Scalar* row) {
+  specialised(Geometry::from({0, 0, metric}), [&](const Geometry& known) OPS_INLINE_LAMBDA {
+    const Query<Geometry> query(known, box);
+    fill<Geometry>(count, row, [&](int block, int lane) OPS_INLINE_LAMBDA {
+      return query.measure(columns[block], lane);
+    });
+  });
+}
+
+template <typename Geometry>
+void measure_pairs(Metric metric, const BoxBlock<Geometry>* first, const BoxBlock<Geometry>* second,
+                   int count, typename Geometry::Scalar* values) {
+  using In = Lanes<Geometry>;
+  const typename In::Geometry overlap = In::splat(Geometry::from({0, 0, metric}));
+  fill<Geometry>(count, values, [&](int i, int lane) OPS_INLINE_LAMBDA {
+    return In::measure(overlap, In::load_boxes(first[i], lane), In::load_areas(first[i], lane),
+                       In::load_boxes(second[i], lane), In::load_areas(second[i], lane));
+  });
 }
 
 }  // namespace
