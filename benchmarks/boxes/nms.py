@@ -119,6 +119,8 @@ class SuppressionInputs:
     scores: Tensor
     groups: Tensor | None
     iou_threshold: float
+    # For the check, where `boxes` only bound the true ones: the overlaps of two lists of rows.
+    overlaps: Callable[[Tensor, Tensor], Tensor] | None = None
 
 
 def _labels(spec: Classes, owners: Tensor, rng: torch.Generator) -> Tensor:
@@ -296,6 +298,7 @@ def first_suppressors(inputs: SuppressionInputs, kept: Tensor) -> Tensor:
         return first
     groups = torch.zeros_like(rank) if inputs.groups is None else inputs.groups
     threshold = boxes.new_tensor(inputs.iou_threshold)
+    overlaps = inputs.overlaps or (lambda rows, columns: _iou(boxes[rows, None], boxes[columns]))
     # In strips across the axis on which the boxes are thinner, each meets only those near it.
     shares = (boxes[:, 2:] - boxes[:, :2]).mean(0) / (boxes[:, 2:].amax(0) - boxes[:, :2].amin(0))
     axis = int(shares.argmin())
@@ -306,8 +309,9 @@ def first_suppressors(inputs: SuppressionInputs, kept: Tensor) -> Tensor:
         if len(places):
             near = kept[places]
             rivals = (rank[near] < rank[strip, None]) & (groups[near] == groups[strip, None])
-            overlapping = _iou(boxes[strip, None], boxes[near]) > threshold
-            first[strip] = places.where(rivals & overlapping, len(kept)).amin(1)
+            first[strip] = places.where(
+                rivals & (overlaps(strip, near) > threshold), len(kept)
+            ).amin(1)
     return first
 
 

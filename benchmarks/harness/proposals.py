@@ -66,6 +66,15 @@ def draw_proposals(spec: Boxes, image_size: tuple[int, int], rng: torch.Generato
     return Proposals(torch.minimum(boxes, extent.repeat(2)), scores, owners)
 
 
+def turned(boxes: Tensor, owners: Tensor, rng: torch.Generator) -> Tensor:
+    """Return xyxy `boxes` as cxcywhr. Those of one object share an angle, to about 6 degrees."""
+    objects = int(owners.max()) + 1 if len(owners) else 0
+    angles = (torch.rand(objects, generator=rng) - 0.5)[owners] * 180
+    angles += math.degrees(0.1) * torch.randn(len(owners), generator=rng)
+    centres, sizes = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
+    return torch.cat([centres, sizes, angles[:, None]], 1)
+
+
 def classes_of(owners: Tensor, classes: int) -> Tensor:
     # A step coprime with the number of classes spreads the objects over all of them.
     step = next(n for n in itertools.count(7) if math.gcd(n, classes) == 1)
