@@ -121,8 +121,9 @@ class Greedy {
 
   // In the same unit. A BVH starts afresh, has no early exit, and takes one thread.
   static double bvh_cost(int count, int threads) {
-    const double pairs_per_box =
-        tuning::kBvhPairsPerBox * sizeof(float) / sizeof(typename Geometry::Scalar);
+    constexpr double kInFloat32 =
+        Geometry::kRotated ? tuning::kBvhRotatedPairsPerBox : tuning::kBvhPairsPerBox;
+    const double pairs_per_box = kInFloat32 * sizeof(float) / sizeof(typename Geometry::Scalar);
     return count * pairs_per_box * min(threads, tuning::kNmsMaxSpeedup);
   }
 

@@ -19,6 +19,8 @@ constexpr int64_t kSoftNmsParallelMinPairs = int64_t{1} << 15;
 constexpr int kNmsLargeGroup = 4096;
 // A box costs a BVH about as much as this many pairwise tests in float32.
 constexpr double kBvhPairsPerBox = 700;
+// Likewise for rotated boxes, whose pairwise tests slow down by more than a traversal does.
+constexpr double kBvhRotatedPairsPerBox = 250;
 // A box that is suppressed meets its suppressor about this far into the kept boxes.
 constexpr double kSuppressorDepth = 0.2;
 // The most that threads speed up the pairwise tests of one group.
