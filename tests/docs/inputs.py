@@ -13,6 +13,7 @@ from tests.support.inputs import clustered_boxes, dense_head, noise, random_grou
 from tests.support.processes import ROOT
 
 YOLO = "post-processing#yolo"
+OBB = "rotated#a-yolo-obb-head"
 
 
 def assumed_by(section, count, device):
@@ -116,6 +117,11 @@ def _ensemble(count, device):
     return {"predictions": [detections(count, device, seed) for seed in range(2)]}
 
 
+def _rotated_pairs(count, device):
+    targets = noise(count, 5, device=device).exp()
+    return {"predicted": (targets + 0.1).requires_grad_(), "targets": targets}
+
+
 _OWN = {
     "README": _torchvision_detector,
     "models": _torchvision_detector,
@@ -129,4 +135,6 @@ _OWN = {
     "post-processing#pose-heads": pose_head,
     "post-processing#tiles-of-a-large-image": _tiles,
     "post-processing#ensembles": _ensemble,
+    "rotated#as-a-loss": _rotated_pairs,
+    OBB: lambda count, device: yolo_head(count, 1, device),
 }

@@ -1,12 +1,13 @@
 """The recipes give the right results."""
 
 import itertools
+import math
 
 import pytest
 import torch
 import torchvision
 
-from tests.docs.inputs import YOLO, box_head, pose_head, segment_head, yolo_head
+from tests.docs.inputs import OBB, YOLO, box_head, pose_head, segment_head, yolo_head
 from tests.docs.pages import run
 from tests.support.checks import assert_equal
 from tests.support.inputs import floats
@@ -58,6 +59,20 @@ def test_a_pose_heads_keypoints_go_with_their_boxes(device):
     found = run("post-processing#pose-heads", device, **pose_head(40, device))
     *_, extras = found["expected"][0]
     assert_equal(found["keypoints"][0, : len(extras), 16], extras[:, 48:])
+
+
+def test_crossing_ships_are_both_kept(device):
+    found = run("rotated#rotated-boxes", device)
+    assert found["iou"][0, 1].item() == pytest.approx(100 / 1900)
+    assert found["kept"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("angle", "kept"), [(math.pi / 4, [0, 2]), (-math.pi / 4, [0, 1, 2])])
+def test_an_obb_head_turns_clockwise_and_is_suppressed_greedily(angle, kept, device):
+    # Along the ships' length, each overlaps the next alone. Across it, they lie apart.
+    rows = floats([[10 * i, 10 * i, 100, 10, 0.9 - i / 10, angle] for i in range(3)], device)
+    found = run(OBB, device, output=rows.T[None], num_classes=1)["found"]
+    assert_equal(found.boxes[0, : found.counts[0]], rows[kept][:, [0, 1, 2, 3, 5]])
 
 
 def test_tiles_keep_the_whole_object_when_its_fragment_scores_higher(device):
