@@ -36,7 +36,7 @@ int main(int /*count*/, char** arguments) {
 
   const at::Tensor boxes = floats({0, 0, 4, 4, 0, 0, 4, 3, 8, 8, 9, 9}).view({3, 4});
   for (const double threshold : {0.5, -1.0}) {
-    call("detection_ops::nms", {boxes, floats({0.8F, 0.9F, 0.7F}), none, threshold, none, 0, 0});
+    call("detection_ops::nms", {boxes, floats({0.8F, 0.9F, 0.7F}), none, threshold, none, 0, 0, 0});
   }
 
   const std::vector<at::Tensor> features = {floats({1, 2, 3, 4}).view({1, 1, 2, 2})};
@@ -47,5 +47,5 @@ int main(int /*count*/, char** arguments) {
   }
 
   const at::Tensor many = boxes[0].expand({1 << 28, 4});
-  call("detection_ops::box_iou", {many, many});
+  call("detection_ops::box_iou", {many, many, 0, false});
 }
