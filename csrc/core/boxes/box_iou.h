@@ -83,15 +83,18 @@ struct RotatedIouBackward {
     const bool proper = took_part(rectangle);
     const Span partners = !proper ? Span{} : paired ? Span{row, row + 1} : Span{0, others.count};
     BoxGradient sum = {};
+    bool amplified = false;
     for (int partner = partners.begin; partner < partners.end; ++partner) {
       const auto weight = grad.at<double>(grad.offset(set, row, partner));
       if (weight == 0) continue;
       const Rectangle other = others.rectangle(set, partner);
       if (!took_part(other)) continue;
-      const RotatedShape<double> b = overlap.sanitised(other);
       // A pair that does not overlap adds nothing, even if its weight is infinite.
+      if (!is_finite(weight) && rounded_to_zero(rectangle, other)) continue;
+      const RotatedShape<double> b = overlap.sanitised(other);
       const double value = overlap.measure(a, overlap.area(a), b, overlap.area(b));
       if (value == 0) continue;
+      amplified |= !(fabs(weight) <= 1);
       sum.add(metric == Metric::kProbIou ? probiou_gradient(value, a.box, b.box)
                                          : ratio_gradient(metric, value, a.box, b.box),
               weight);
@@ -99,8 +102,9 @@ struct RotatedIouBackward {
 
     const int fields = field_count(own.format);
     const auto write = [&](int field, double derivative) {
+      // An overflow that `grad` may have caused must show, as loss scaling looks for it.
       write_floating(result, own.boxes.dtype, (int64_t{set} * own.count + row) * fields + field,
-                     derivative);
+                     amplified ? derivative : saturated(derivative));
     };
     if (!proper) {
       for (int field = 0; field < fields; ++field) write(field, 0);
@@ -111,10 +115,31 @@ struct RotatedIouBackward {
   }
 
  private:
+  OPS_INLINE bool forward_in_float64() const {
+    return needs_float64(own.boxes.dtype) || needs_float64(others.boxes.dtype);
+  }
+
   // In the forward pass, and so in its type.
   OPS_INLINE bool took_part(const Rectangle& box) const {
-    const bool wide = needs_float64(own.boxes.dtype) || needs_float64(others.boxes.dtype);
-    return wide ? is_proper(rounded<double>(box)) : is_proper(rounded<float>(box));
+    return forward_in_float64() ? is_proper(rounded<double>(box)) : is_proper(rounded<float>(box));
+  }
+
+  // Whether a forward pass in float32 found no overlap, as it may for boxes that barely meet.
+  OPS_INLINE bool rounded_to_zero(const Rectangle& first, const Rectangle& second) const {
+    if (forward_in_float64()) return false;
+    const auto overlap = RotatedOverlap<float>::from({0, 0, metric});
+    const RotatedShape<float> a = overlap.sanitised(first), b = overlap.sanitised(second);
+    return overlap.measure(a, overlap.area(a), b, overlap.area(b)) == 0;
+  }
+
+  // A thin enough box has derivatives beyond any type's range. NaN is from an overflow on the way.
+  OPS_INLINE double saturated(double derivative) const {
+    const DType dtype = own.boxes.dtype;
+    const double largest = dtype == DType::kFloat16    ? 0x1.ffcp15
+                           : dtype == DType::kBFloat16 ? 0x1.fep127
+                           : dtype == DType::kFloat32  ? FLT_MAX
+                                                       : DBL_MAX;
+    return is_nan(derivative) ? 0 : clamp(derivative, -largest, largest);
   }
 };
 
