@@ -45,7 +45,7 @@ def _as_called(op: str, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         return "multilevel_roi_align", given
     if op == "roi_align":
         return op, {"input": given.pop("features"), **given}
-    return op, given
+    return "box_iou" if op == "box_iou_rotated" else op, given
 
 
 def _storage_fault(tensor: Tensor) -> str | None:
