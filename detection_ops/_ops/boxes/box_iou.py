@@ -26,7 +26,7 @@ from detection_ops._ops.boxes.formats import (
     widened,
 )
 from detection_ops._ops.boxes.iou_derivatives import DistancePenalty, Partials
-from detection_ops._ops.boxes.onnx import comparable
+from detection_ops._ops.boxes.onnx import comparable, exceeds
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arrays import Array, ndarray, on_arrays
 from detection_ops._runtime.dispatch import Op
@@ -175,7 +175,7 @@ def _onnx_box_iou(boxes1: Tensor, boxes2: Tensor, metric: int = 0, paired: bool 
     else:
         divisor = area(rows) if name == "iof" else torch.minimum(area(rows), area(columns))
     ratio = intersection / divisor
-    ratio = ratio.where(ratio > 0, 0)
+    ratio = ratio.where(exceeds(ratio, 0), 0)
     if name == "diou":
         ratio = ratio - DistancePenalty(rows, columns).value
     return ratio.to(iou_type(boxes1, boxes2))

@@ -13,7 +13,7 @@ from detection_ops._capture.onnx import onnx_form
 from detection_ops._capture.onnx_ordering import places_of, top_k, top_k_mask, true_first
 from detection_ops._ops.boxes.example_inputs import three_boxes
 from detection_ops._ops.boxes.formats import FORMATS, NMS_METRICS, corners, field_count
-from detection_ops._ops.boxes.onnx import comparable, nms_keep_mask, require_expressible
+from detection_ops._ops.boxes.onnx import comparable, exceeds, nms_keep_mask, require_expressible
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.dispatch import Op
 from detection_ops._runtime.examples import doctor_example
@@ -200,7 +200,7 @@ def _take_rows(table: Tensor, rows: Tensor) -> Tensor:
 
 
 def _candidates(scores: Tensor, threshold: float, multi_label: bool, limit: int | None) -> Tensor:
-    scores = scores.where(scores > threshold, -math.inf)
+    scores = scores.where(exceeds(scores, threshold), -math.inf)
     if not multi_label:
         # Not ArgMax, which in OpenVINO is a TopK.
         labels = places_of(scores)

@@ -220,7 +220,7 @@ def _ranking(scores: Tensor) -> Tensor:
 
 def _is_number(values: Tensor) -> Tensor:
     """Not by IsNaN, after which OpenVINO's Where gives zeros for widened float16."""
-    return values >= -math.inf
+    return values <= math.inf  # see `exceeds`
 
 
 def _members(ids: Tensor) -> Tensor:

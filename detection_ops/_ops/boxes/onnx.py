@@ -28,6 +28,11 @@ def require_expressible(op: str, metric: int, box_format: int, **tensors: Tensor
             raise inexpressible(op, f"{name} of {tensor.dtype}", remedy)
 
 
+def exceeds(values: Tensor, bound: float) -> Tensor:
+    """False for NaN. On some CPUs, OpenVINO's Greater and GreaterOrEqual are true for it."""
+    return -values < -bound
+
+
 def comparable(corners: Tensor, offset: int = 0) -> Tensor:
     """Boxes that overlap nothing become points, since ONNX would turn a flipped one round."""
     if offset:
