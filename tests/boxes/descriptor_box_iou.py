@@ -35,31 +35,48 @@ class BoxIou(Descriptor):
         wide = any(tensor.dtype == torch.float64 for tensor in tensors)
         assert iou.dtype == (torch.float64 if wide else torch.float32)
         # Three roundings in each of three areas, whose errors the union can triple.
-        assert_within(iou, exact, 24 * roundoff(iou.dtype) * exact, "IoU")
+        # DIoU's two terms, each under 1, may cancel.
+        magnitude = 1 if self.options.get("metric") == "diou" else exact
+        assert_within(iou, exact, 24 * roundoff(iou.dtype) * magnitude, "IoU")
 
     def wrong_values(self):
         first = WRONG_SET | {"one-axis": torch.flatten}  # one box of four numbers is accepted
-        return {"boxes1": first, "boxes2": WRONG_SET, "fmt": {"rotated": "cxcywhr"}}
+        return {
+            "boxes1": first,
+            "boxes2": WRONG_SET
+            | ({"shorter": faults.fewer_rows} if self.options.get("paired") else {}),
+            "fmt": faults.UNKNOWN_CHOICE,
+            "metric": faults.UNKNOWN_CHOICE
+            | {"other-geometry": "diou" if self.rotated else "probiou"},
+        }
 
     def wrong_types(self):
         return {
             "boxes1": faults.NOT_A_TENSOR,
             "boxes2": faults.NOT_A_TENSOR,
             "fmt": faults.NOT_TEXT,
+            "metric": faults.NOT_TEXT,
+            "paired": faults.NOT_A_FLAG,
         }
 
 
+class PairedIou(BoxIou):
+    form = "paired"
+
+
 BOX_IOU = BoxIou("box_iou")
+PAIRED_IOU = PairedIou("box_iou", {"metric": "diou", "paired": True})
 
 
 def schema_arguments(device, dtype):
     boxes1, boxes2 = BOX_IOU.inputs(device, dtype, count=30)
-    return {"boxes1": boxes1, "boxes2": boxes2}
+    return {"boxes1": boxes1, "boxes2": boxes2, "metric": 0, "paired": False}
 
 
 SCHEMA = Schema(
     "box_iou",
     schema_arguments,
-    dict.fromkeys(["boxes1", "boxes2"], faults.WRONG_BOXES),
+    dict.fromkeys(["boxes1", "boxes2"], faults.WRONG_BOXES)
+    | {"metric": faults.UNKNOWN_CODE | {"rotated": 3, "next": 5}},
     differentiable=("boxes1", "boxes2"),
 )

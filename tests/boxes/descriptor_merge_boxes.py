@@ -4,7 +4,14 @@ import torch
 
 import detection_ops
 from tests.boxes import reference_merge_boxes
-from tests.boxes.descriptor_nms import NMS_TYPES, NMS_VALUES, WRONG_THRESHOLD, BatchedNms
+from tests.boxes.descriptor_nms import (
+    NMS_TYPES,
+    NMS_VALUES,
+    WRONG_METRIC,
+    WRONG_METRIC_CODE,
+    WRONG_THRESHOLD,
+    BatchedNms,
+)
 from tests.support import faults
 from tests.support.checks import assert_equal, assert_within, roundoff
 from tests.support.descriptors import Schema
@@ -44,7 +51,7 @@ class MergeBoxes(BatchedNms):
         return (
             {name: NMS_VALUES[name] for name in SHARED}
             | {"idxs": faults.WRONG_LENGTH | faults.NOT_REAL}
-            | dict.fromkeys(["metric", "method"], faults.UNKNOWN_CHOICE)
+            | {"metric": WRONG_METRIC, "method": faults.UNKNOWN_CHOICE}
         )
 
     def wrong_types(self):
@@ -67,5 +74,9 @@ def schema_arguments(device, dtype):
 SCHEMA = Schema(
     "merge_boxes",
     schema_arguments,
-    {"iou_threshold": WRONG_THRESHOLD} | dict.fromkeys(["metric", "method"], faults.UNKNOWN_CODE),
+    {
+        "iou_threshold": WRONG_THRESHOLD,
+        "metric": WRONG_METRIC_CODE,
+        "method": faults.UNKNOWN_CODE | {"next": 2},
+    },
 )

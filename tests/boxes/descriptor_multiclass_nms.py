@@ -5,6 +5,7 @@ import math
 import torch
 
 from tests.boxes import reference_multiclass_nms
+from tests.boxes.descriptor_nms import WRONG_METRIC, WRONG_METRIC_CODE
 from tests.support import faults
 from tests.support.descriptors import Descriptor, Schema
 from tests.support.inputs import (
@@ -43,7 +44,7 @@ class MulticlassNms(Descriptor):
             "max_detections": {"negative": -1, "past-32-bits": 2**32 + 2},
             "pre_nms_top_k": {"negative": -1},
             "box_format": faults.UNKNOWN_CHOICE,
-            "metric": faults.UNKNOWN_CHOICE,
+            "metric": WRONG_METRIC,
         }
 
     def wrong_types(self):
@@ -78,7 +79,7 @@ SCHEMA = Schema(
         {
             "boxes": {"other-classes": lambda boxes: boxes[:, :, None].expand(-1, -1, 4, -1)},
             "box_format": faults.UNKNOWN_CODE,
-            "metric": faults.UNKNOWN_CODE,
+            "metric": WRONG_METRIC_CODE,
         }
     ),
     differentiable=("boxes", "scores"),

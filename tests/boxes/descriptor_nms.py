@@ -19,6 +19,7 @@ NMS_VALUES = {
     "iou_threshold": faults.NOT_ZERO_OR_MORE,
     "max_output": {"negative": -1},
     "offset": {"negative": -1, "two": 2, "past-32-bits": 2**32},
+    "fmt": faults.UNKNOWN_CHOICE,
 }
 # Unlike the ops that return scores, these two take integer ones.
 RANKING_VALUES = NMS_VALUES | {
@@ -30,7 +31,12 @@ NMS_TYPES = {
     "iou_threshold": faults.NOT_A_NUMBER,
     "max_output": faults.NOT_AN_INTEGER,
     "offset": faults.NOT_AN_INTEGER | {"none": None},
+    "fmt": faults.NOT_TEXT,
 }
+WRONG_METRIC = faults.UNKNOWN_CHOICE | {"asymmetric": "iof", "rotated": "probiou"}
+WRONG_METRIC_CODE = faults.UNKNOWN_CODE | {"asymmetric": 4, "rotated": 3}
+# Python converts the other upright formats.
+WRONG_FORMAT_CODE = faults.UNKNOWN_CODE | {"xywh": 1, "cxcywh": 2}
 WRONG_THRESHOLD = {"negative": -1.0, "nan": math.nan}
 
 each_metric = pytest.mark.parametrize("metric", ["iou", "ios", "diou"])
@@ -57,7 +63,7 @@ class Nms(Descriptor):
         return self.tensors(device, boxes.to(dtype), scores.to(dtype))
 
     def wrong_values(self):
-        return RANKING_VALUES | {"metric": faults.UNKNOWN_CHOICE}
+        return RANKING_VALUES | {"metric": WRONG_METRIC}
 
     def wrong_types(self):
         return NMS_TYPES | {"metric": faults.NOT_TEXT}
@@ -79,7 +85,7 @@ BATCHED_NMS = BatchedNms("batched_nms", {"iou_threshold": 0.5})
 
 def schema_arguments(device, dtype):
     boxes, scores, idxs = BATCHED_NMS.inputs(device, dtype, count=30)
-    settings = {"iou_threshold": 0.5, "max_output": None, "offset": 0, "metric": 0}
+    settings = {"iou_threshold": 0.5, "max_output": None, "offset": 0, "metric": 0, "box_format": 0}
     return {"boxes": boxes, "scores": scores, "idxs": idxs} | settings
 
 
@@ -94,7 +100,8 @@ SCHEMA = Schema(
             "iou_threshold": WRONG_THRESHOLD,
             "max_output": {"negative": -1},
             "offset": {"two": 2},
-            "metric": faults.UNKNOWN_CODE,
+            "metric": WRONG_METRIC_CODE,
+            "box_format": WRONG_FORMAT_CODE,
         }
     ),
 )

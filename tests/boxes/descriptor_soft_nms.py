@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.boxes.descriptor_nms import NMS_TYPES, NMS_VALUES, BatchedNms
+from tests.boxes.descriptor_nms import NMS_TYPES, NMS_VALUES, WRONG_FORMAT_CODE, BatchedNms
 from tests.support import faults
 from tests.support.checks import assert_equal, assert_within, roundoff
 from tests.support.descriptors import Schema
@@ -50,7 +50,11 @@ def schema_arguments(device, dtype):
     boxes, scores, idxs = SOFT_NMS.inputs(device, dtype, count=30)
     decay = {"method": 1, "sigma": 0.5, "iou_threshold": 0.3, "score_threshold": 0.01}
     tensors = {"boxes": boxes, "scores": scores, "idxs": idxs}
-    return tensors | decay | {"max_output": None, "offset": 0}
+    return tensors | decay | {"max_output": None, "offset": 0, "box_format": 0}
 
 
-SCHEMA = Schema("soft_nms", schema_arguments, {"method": faults.UNKNOWN_CODE})
+SCHEMA = Schema(
+    "soft_nms",
+    schema_arguments,
+    {"method": faults.UNKNOWN_CODE | {"next": 2}, "box_format": WRONG_FORMAT_CODE},
+)

@@ -1,20 +1,9 @@
 """A detector's post-processing, an image and a step at a time."""
 
-import numpy as np
 import torch
 
-from tests.boxes.reference_nms import batched_nms, in_working_type, ranking
-
-
-@np.errstate(all="ignore")
-def to_xyxy(boxes, box_format):
-    a, b, c, d = np.moveaxis(boxes, -1, 0)
-    corners = {
-        "xyxy": (a, b, c, d),
-        "xywh": (a, b, a + c, b + d),
-        "cxcywh": (a - c / 2, b - d / 2, a + c / 2, b + d / 2),
-    }
-    return torch.from_numpy(np.stack(corners[box_format], -1))
+from tests.boxes.reference_nms import batched_nms, in_working_type, ranking, xyxy_or_rotated
+from tests.boxes.rotated_inputs import ROTATED_FORMATS
 
 
 def multiclass_nms(
@@ -32,10 +21,11 @@ def multiclass_nms(
 ):
     shape = len(scores), max_detections
     box_dtype = boxes.dtype if boxes.is_floating_point() else torch.float64
-    found_boxes = torch.zeros(*shape, 4, dtype=box_dtype)
+    found_boxes = torch.zeros(*shape, boxes.shape[-1], dtype=box_dtype)
     found_scores = torch.zeros(shape, dtype=scores.dtype)
     found_labels, found_rows = torch.full(shape, -1), torch.full(shape, -1)
-    boxes = to_xyxy(in_working_type(boxes), box_format)
+    boxes = torch.from_numpy(xyxy_or_rotated(boxes, box_format))
+    fmt = box_format if box_format in ROTATED_FORMATS else "xyxy"
     scores = torch.from_numpy(in_working_type(scores))
     cut = torch.tensor(score_threshold, dtype=torch.float64).to(scores.dtype)
 
@@ -49,7 +39,7 @@ def multiclass_nms(
         rows, labels = rows[order], labels[order]
         own = boxes[image, rows] if boxes.dim() == 3 else boxes[image, rows, labels]
         groups = labels * 0 if class_agnostic else labels
-        options = {"max_output": max_detections, "metric": metric}
+        options = {"max_output": max_detections, "metric": metric, "fmt": fmt}
         kept = batched_nms(own, table[rows, labels], groups, iou_threshold, **options)
         found = image, slice(len(kept))
         found_boxes[found], found_scores[found] = own[kept], table[rows, labels][kept]

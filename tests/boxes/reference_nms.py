@@ -1,13 +1,17 @@
 """Greedy NMS, one kept box at a time.
 
 The decisions must be the kernels' own, so this works in their type rather than in float64:
-NumPy rounds after every operation and never fuses a multiply-add.
+NumPy rounds after every operation and never fuses a multiply-add. Rotated boxes are measured by
+`box_iou`, whose values NMS must threshold to the bit, and which has references of its own.
 """
 
 import math
 
 import numpy as np
 import torch
+
+import detection_ops
+from tests.boxes.rotated_inputs import ROTATED_FORMATS
 
 
 def ranking(scores):
@@ -19,6 +23,32 @@ def ranking(scores):
 def in_working_type(boxes):
     in_float32 = boxes.dtype in (torch.float16, torch.bfloat16, torch.float32)
     return boxes.detach().cpu().to(torch.float32 if in_float32 else torch.float64).numpy()
+
+
+@np.errstate(all="ignore")
+def xyxy_or_rotated(boxes, fmt):
+    boxes = in_working_type(boxes)
+    if fmt in ROTATED_FORMATS:
+        return boxes
+    a, b, c, d = np.moveaxis(boxes, -1, 0)
+    corners = {
+        "xyxy": (a, b, c, d),
+        "xywh": (a, b, a + c, b + d),
+        "cxcywh": (a - c / 2, b - d / 2, a + c / 2, b + d / 2),
+    }
+    return np.stack(corners[fmt], -1)
+
+
+def measurable(boxes, offset, fmt):
+    return RotatedBoxes(boxes, fmt) if fmt in ROTATED_FORMATS else Boxes(boxes, offset)
+
+
+class RotatedBoxes:
+    def __init__(self, boxes, fmt):
+        self.boxes, self.fmt = boxes, fmt
+
+    def overlap(self, i, rest, metric="iou"):
+        return detection_ops.box_iou(self.boxes[[i]], self.boxes[rest], self.fmt, metric=metric)[0]
 
 
 class Boxes:
@@ -53,10 +83,10 @@ class Boxes:
 
 
 @np.errstate(over="ignore")
-def greedy(boxes, order, iou_threshold, offset, metric, most):
+def greedy(boxes, order, iou_threshold, offset, metric, most, fmt):
     """Return the first `most` of `order` that no earlier survivor overlaps by more than allowed."""
     threshold = boxes.dtype.type(iou_threshold)
-    ranked = Boxes(boxes[order], offset)
+    ranked = measurable(boxes[order], offset, fmt)
     dropped = np.zeros(len(order), dtype=bool)
     kept = []
     for i in range(len(order)):
@@ -66,15 +96,18 @@ def greedy(boxes, order, iou_threshold, offset, metric, most):
     return order[kept]
 
 
-def batched_nms(boxes, scores, idxs, iou_threshold, *, max_output=None, offset=0, metric="iou"):
-    boxes = in_working_type(boxes)
+def batched_nms(
+    boxes, scores, idxs, iou_threshold, *, max_output=None, offset=0, metric="iou", fmt="xyxy"
+):
+    boxes = xyxy_or_rotated(boxes, fmt)
     order, ids = ranking(scores), idxs.tolist()
     groups = {}
     for index in order:
         groups.setdefault(ids[index], []).append(index)
     kept = np.zeros(len(order), dtype=bool)
     for members in groups.values():
-        kept[greedy(boxes, np.array(members), iou_threshold, offset, metric, max_output)] = True
+        winners = greedy(boxes, np.array(members), iou_threshold, offset, metric, max_output, fmt)
+        kept[winners] = True
     return torch.from_numpy(order[kept[order]][:max_output])
 
 
@@ -93,13 +126,15 @@ def soft_nms(
     score_threshold=1e-3,
     max_output=None,
     offset=0,
+    fmt="xyxy",
 ):
     """Bodla's loop, over all groups at once. The scores come back in the working type."""
-    boxes = in_working_type(boxes.double() if scores.dtype == torch.float64 else boxes)
+    boxes = xyxy_or_rotated(boxes, fmt)
+    boxes = boxes.astype(np.float64) if scores.dtype == torch.float64 else boxes
     real = boxes.dtype.type
     scores = scores.detach().cpu().double().numpy().astype(real)
     ids = np.zeros(len(scores)) if idxs is None else idxs.cpu().numpy()
-    boxes, left, chosen = Boxes(boxes, offset), np.arange(len(scores)), []
+    boxes, left, chosen = measurable(boxes, offset, fmt), np.arange(len(scores)), []
     while len(left := left[scores[left] >= real(score_threshold)]) and len(chosen) != max_output:
         best = left[scores[left].argmax()]
         chosen.append(best)

@@ -109,7 +109,7 @@ def test_the_doctor_and_the_build_read_the_driver(package):
 
 
 def test_every_op_has_an_example():
-    assert set(OPS) <= set(examples.EXAMPLES)
+    assert {op.name for op in OPS.values()} <= set(examples.EXAMPLES)
 
 
 @pytest.mark.parametrize("name", examples.EXAMPLES)

@@ -18,11 +18,11 @@ from tests.support.processes import run_python
 
 def message_for(error, name, argument, fault, device):
     arguments = OPS[name].arguments(device, spoiling=argument)
-    return refusal(error, getattr(ops, name), arguments, argument, fault)
+    return refusal(error, getattr(ops, OPS[name].name), arguments, argument, fault)
 
 
 def assert_names(message, name, argument):
-    assert re.match(rf"{name}: .*\b{argument}\b.* must .*, got .", message), message
+    assert re.match(rf"{OPS[name].name}: .*\b{argument}\b.* must .*, got .", message), message
 
 
 def for_each_tensor(label, spoil):
@@ -41,7 +41,8 @@ def test_wrong_types(name, argument, fault):
 
 
 MOVED = for_each_tensor("moved", lambda x: x.cpu() if x.is_cuda else x.cuda())
-del MOVED["batched_nms"]["idxs"]  # it moves them back, as torchvision does
+# It moves them back, as torchvision does.
+del MOVED["batched_nms"]["idxs"], MOVED["batched_nms-rotated"]["idxs"]
 
 
 @pytest.mark.cuda
@@ -49,7 +50,7 @@ del MOVED["batched_nms"]["idxs"]  # it moves them back, as torchvision does
 @pytest.mark.parametrize("others_on", ["cpu", "cuda"])
 def test_mixed_devices(others_on, name, argument, fault):
     message = message_for(ValueError, name, argument, fault, others_on)
-    assert message.startswith(name)
+    assert message.startswith(OPS[name].name)
     assert all(word in message for word in ("device", "cpu", "cuda"))
 
 
@@ -57,14 +58,14 @@ def test_mixed_devices(others_on, name, argument, fault):
 def test_one_meta_tensor_among_real_ones(name, argument, fault):
     # The dispatcher sends this to the fake kernel, whose result would be uninitialised memory.
     message = message_for(ValueError, name, argument, fault, "cpu")
-    assert message.startswith(name)
+    assert message.startswith(OPS[name].name)
     assert "device" in message
 
 
 @each_fault(for_each_tensor("sparse", torch.Tensor.to_sparse))
 def test_sparse_tensors(name, argument, fault):
     message = message_for(ValueError, name, argument, fault, "cpu")
-    assert message == f"{name}: {argument} must be a dense tensor, got torch.sparse_coo"
+    assert message == f"{OPS[name].name}: {argument} must be a dense tensor, got torch.sparse_coo"
 
 
 def quantized(tensor):
@@ -77,7 +78,7 @@ def quantized(tensor):
 def test_quantized_tensors(device, name, argument, fault):
     expected = "must be dequantized first, got a quantized tensor of torch.quint8"
     message = message_for(ValueError, name, argument, fault, device)
-    assert message == f"{name}: {argument} {expected}"
+    assert message == f"{OPS[name].name}: {argument} {expected}"
 
 
 @pytest.mark.filterwarnings("ignore:.*quantize")

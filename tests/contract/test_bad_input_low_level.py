@@ -61,7 +61,9 @@ def legacy_arguments(name, device):
 
 
 def stem(name):
-    return name.removesuffix("_forward").removesuffix("_backward").removesuffix("_one").lstrip("_")
+    for suffix in ("_forward", "_backward", "_one", "_rotated"):
+        name = name.removesuffix(suffix)
+    return name.lstrip("_")
 
 
 @each_fault({name: schema.faults for name, schema in SCHEMAS.items()})

@@ -7,9 +7,16 @@ import pytest
 import torch
 
 from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
+from tests.boxes.descriptor_rotated_iou import ROTATED_IOU, each_precision
+from tests.boxes.descriptor_rotated_nms import (
+    ROTATED_BATCHED_NMS,
+    ROTATED_MULTICLASS_NMS,
+    ROTATED_NMS,
+)
 from tests.support.inputs import each_dtype, each_layout
 from tests.support.operators import (
     each_nms_op,
+    each_of,
     each_op,
     each_op_with,
     each_roi_op,
@@ -118,6 +125,30 @@ def test_nms_scratch_is_linear(op, count):
 def test_multiclass_nms_scratch_does_not_grow_with_the_candidates():
     tensors = MULTICLASS_NMS.inputs("cuda", images=4, count=8400, classes=80)
     assert scratch_of(lambda: MULTICLASS_NMS(*tensors))[1] <= 4 * (2**18 + 44 * 400)
+
+
+@each_of(ROTATED_NMS, ROTATED_BATCHED_NMS)
+@each_precision
+@pytest.mark.parametrize("count", [32_768, 100_000, 1_000_000])
+def test_rotated_nms_scratch_is_linear(op, count, dtype):
+    tensors = op.inputs("cuda", dtype, count=count)
+    assert scratch_of(lambda: op(*tensors))[1] <= 2**20 + 50 * dtype.itemsize * count
+
+
+@each_precision
+def test_rotated_multiclass_nms_adds_scratch_for_a_batch_and_the_detections(dtype):
+    def scratch(op):
+        tensors = op.inputs("cuda", dtype, images=4, count=8400, classes=80)
+        return scratch_of(lambda: op(*tensors))[1]
+
+    added = 4 * (1024 + 400) * 16 * dtype.itemsize
+    assert scratch(ROTATED_MULTICLASS_NMS) <= scratch(MULTICLASS_NMS) + added
+
+
+@each_precision
+def test_rotated_box_iou_takes_scratch_for_boxes_and_not_for_pairs(dtype):
+    sets = ROTATED_IOU.crowd(3072, "cuda", dtype, seed=0).split([1024, 2048])
+    assert scratch_of(lambda: ROTATED_IOU(*sets))[1] <= 12 * dtype.itemsize * 3072
 
 
 @each_op_with(needs_scratch=False)

@@ -25,7 +25,7 @@ def test_every_registered_op_has_a_descriptor():
 def test_every_public_function_has_a_descriptor():
     public = vars(detection_ops).items()
     functions = {n for n, value in public if inspect.isfunction(value) and not n.startswith("_")}
-    assert functions - NOT_OPS == set(OPS)
+    assert functions - NOT_OPS == {op.name for op in OPS.values()}
     assert functions <= set(detection_ops.__all__)
 
 

@@ -11,9 +11,12 @@ import pytest
 import torch
 
 import detection_ops as ops
-from tests.boxes.descriptor_box_iou import BOX_IOU
+from tests.boxes.descriptor_box_iou import BOX_IOU, PAIRED_IOU
 from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
 from tests.boxes.descriptor_nms import NMS, each_metric
+from tests.boxes.descriptor_rotated_iou import METRICS, PAIRED_ROTATED_IOU, ROTATED_IOU
+from tests.boxes.descriptor_rotated_nms import ROTATED_NMS, ROTATED_SOFT_NMS, each_rotated_metric
+from tests.boxes.hard_pairs import every_kind
 from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_same_bits
 from tests.support.inputs import (
@@ -25,8 +28,9 @@ from tests.support.inputs import (
     seeded,
 )
 from tests.support.modes import simd_path
-from tests.support.operators import each_roi_op, each_variable_length_op
+from tests.support.operators import each_op_with, each_roi_op
 from tests.support.processes import TIMEOUT
+from tests.support.variants import forcing
 
 PATHS = ops._C._simd_paths()
 
@@ -89,7 +93,7 @@ def test_roi_pool_of_ties_and_nan(dtype, layout):
     assert_paths_agree(ROI_POOL, [feature, rois])
 
 
-@each_variable_length_op
+@each_op_with(variable_length=True, rotated=False)
 @each_dtype(dtypes=[torch.float32, torch.float64])
 @pytest.mark.parametrize("offset", [0, 1])
 @pytest.mark.parametrize("count", [7, 100, 3000])
@@ -131,8 +135,35 @@ def test_every_score_above_the_cut_is_found_and_ranked(count, cut, dtype):
 
 
 @each_dtype(dtypes=[torch.float32, torch.float64])
-def test_box_iou(dtype):
-    assert_paths_agree(BOX_IOU, BOX_IOU.inputs("cpu", dtype, count=101))
+@pytest.mark.parametrize("metric", ["iou", "ios", "iof", "diou"])
+def test_box_iou(metric, dtype):
+    for op in (BOX_IOU, PAIRED_IOU):
+        assert_paths_agree(op.but(metric=metric), op.inputs("cpu", dtype, count=101))
+
+
+@each_dtype(dtypes=[torch.float32, torch.float64])
+@pytest.mark.parametrize("metric", METRICS)
+def test_rotated_box_iou(metric, dtype):
+    for op in (ROTATED_IOU.but(metric=metric), PAIRED_ROTATED_IOU.but(metric=metric)):
+        sets = every_kind(15, op.options["fmt"], dtype)
+        expected = op(*sets)
+        for path in PATHS:
+            with simd_path(path):
+                assert_same_bits(op(*sets), expected)
+
+
+@each_rotated_metric
+@each_dtype(dtypes=[torch.float32, torch.float64])
+@pytest.mark.parametrize("bvh", [False, True], ids=["pairwise", "bvh"])
+def test_rotated_nms(bvh, metric, dtype):
+    with forcing({"cpu.nms.bvh": bvh}):
+        op = ROTATED_NMS.but(metric=metric)
+        assert_paths_agree(op, op.inputs("cpu", dtype, count=601))
+
+
+@each_dtype(dtypes=[torch.float32, torch.float64])
+def test_rotated_soft_nms(dtype):
+    assert_paths_agree(ROTATED_SOFT_NMS, ROTATED_SOFT_NMS.inputs("cpu", dtype, count=201))
 
 
 def test_the_paths_suit_this_cpu():

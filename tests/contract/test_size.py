@@ -134,11 +134,12 @@ def test_strides_past_2_to_the_31(device, room, op):
 @pytest.mark.large
 @each_variable_length_op
 def test_boxes_spread_past_2_to_the_31(device, room, op):
-    boxes, scores, *groups = op.inputs(device, torch.bfloat16)
+    boxes, scores, *groups = op.inputs(device, torch.bfloat16, count=260)
     table = torch.empty(len(boxes), 2**23, dtype=torch.bfloat16, device=device)
-    table[:, :4], table[:, 4] = boxes, scores
+    fields = boxes.shape[1]
+    table[:, :fields], table[:, fields] = boxes, scores
     assert table[-1].storage_offset() > 2**31
-    op.check([table[:, :4], table[:, 4], *groups])
+    op.check([table[:, :fields], table[:, fields], *groups])
 
 
 @pytest.mark.large

@@ -5,11 +5,16 @@ import torch
 
 from detection_ops import _C
 from tests.boxes.descriptor_nms import each_metric
+from tests.boxes.descriptor_rotated_iou import METRICS, PAIRED_ROTATED_IOU, ROTATED_IOU
+from tests.boxes.descriptor_rotated_nms import ROTATED_BATCHED_NMS, ROTATED_NMS, each_rotated_metric
+from tests.boxes.hard_pairs import any_size, every_kind, hard_pairs
+from tests.boxes.rotated_inputs import each_rotated_format, harbour, rotated_clusters
 from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_equal, assert_same_bits, assert_within, rounding_allowance
 from tests.support.inputs import clustered_boxes, each_dtype, each_layout
 from tests.support.operators import (
     each_nms_op,
+    each_of,
     each_op_with,
     each_roi_op,
 )
@@ -67,6 +72,26 @@ def test_nms_of_a_large_scene(op, metric):
     tensors = op.tensors("cpu", *clustered_boxes(1_100_000))
     op = op.but(metric=metric)
     assert_equal(op(*on_cuda(tensors)), op(*tensors))
+
+
+@each_of(ROTATED_NMS, ROTATED_BATCHED_NMS)
+@each_rotated_metric
+@each_dtype(dtypes=[torch.float32, torch.float64])
+@pytest.mark.parametrize("count", [12_000, 100_000])
+@pytest.mark.parametrize("scene", [rotated_clusters, harbour])
+def test_rotated_nms(op, scene, count, metric, dtype):
+    tensors, op = op.scene("cpu", *scene(count), dtype), op.but(metric=metric)
+    assert_equal(op(*on_cuda(tensors)), op(*tensors))
+
+
+@each_of(ROTATED_IOU, PAIRED_ROTATED_IOU)
+@each_rotated_format
+@each_dtype()
+@pytest.mark.parametrize("metric", METRICS)
+def test_hard_pairs_of_rotated_boxes(op, metric, fmt, dtype):
+    op, count = op.but(fmt=fmt, metric=metric), 2000 if op.options.get("paired") else 20
+    for sets in (every_kind(count, fmt, dtype), hard_pairs(any_size, 10 * count, fmt, dtype)):
+        assert_same_bits(op.results(on_cuda(sets)), op.results(sets))
 
 
 @each_op_with(same_bits_on_both_devices=True)

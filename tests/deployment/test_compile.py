@@ -16,9 +16,9 @@ from tests.support.inputs import each_layout, split_by_image
 from tests.support.models import Calling, Detector, SecondStage, assert_acts_as, results_of
 from tests.support.operators import (
     each_op,
-    each_op_with,
     each_roi_op,
     each_variable_length_op,
+    ops_with,
 )
 
 pytestmark = pytest.mark.compile
@@ -45,8 +45,15 @@ def test_compiled_nms(device, op):
     assert_acts_as(compiled(op.__call__), op, op.inputs(device))
 
 
-@each_op_with(differentiable=True, pools_rois=False)
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+# Inductor is slow, so it takes one form of each function. test_inductor_and_export.py has them all.
+@pytest.mark.parametrize(
+    ("backend", "op"),
+    [
+        pytest.param(backend, op, id=f"{backend}-{op.label}")
+        for op in ops_with(differentiable=True, pools_rois=False)
+        for backend in (["aot_eager"] if op.form else ["aot_eager", "inductor"])
+    ],
+)
 def test_other_compiled_ops_and_their_gradients(device, op, backend):
     def loss(*tensors):
         return sum(result.square().sum() for result in op.outputs(tensors)[:2])

@@ -106,7 +106,7 @@ def test_backward_through_vmap(device, op):
     )
 
 
-@each_op_with(differentiable=True)
+@each_op_with(differentiable=True, second_derivative=True)
 @pytest.mark.parametrize("outer", [func.jacrev, func.jacfwd], ids=["reverse", "forward"])
 @pytest.mark.parametrize("inner", [func.jacrev, func.jacfwd], ids=["reverse", "forward"])
 @pytest.mark.filterwarnings("ignore:There is a performance drop")

@@ -302,6 +302,15 @@ def test_box_iou(runtime):
         BOX_IOU.compare(tensors, run(*tensors), BOX_IOU.reference_results(tensors))
 
 
+def test_box_iou_by_the_other_metrics(runtime):
+    chosen = [BOX_IOU.but(metric=metric) for metric in ("ios", "iof", "diou")]
+    boxes = torch.cat([ODD_ROIS[:, 1:], BOX_IOU.inputs("cpu", count=30)[0]])
+    tensors = [boxes, boxes.flip(0)]
+    run = runtime(Calling(lambda *sets: [op(*sets) for op in chosen]), [tensors])
+    for op, found in zip(chosen, run(*tensors), strict=True):
+        op.compare(tensors, [found], op.reference_results(tensors))
+
+
 @pytest.mark.parametrize("exported_first", [False, True], ids=["module", "program"])
 def test_a_second_stage(runtime, device, exported_first):
     model, example = SecondStage(), SecondStage.inputs(device, seed=0)
@@ -336,7 +345,7 @@ def test_the_legacy_layers(runtime):
         (MULTICLASS_NMS.but(metric="diou"), torch.float32, "multiclass_nms: .* metric='diou'"),
         *((op, torch.float32, f"{op.name}: ONNX cannot express") for op in INEXPRESSIBLE),
     ],
-    ids=["ios", "float64", "diou", *(op.name for op in INEXPRESSIBLE)],
+    ids=["ios", "float64", "diou", *(op.label for op in INEXPRESSIBLE)],
 )
 def test_what_onnx_cannot_express_is_refused_by_name(op, dtype, refusal):
     with pytest.raises(torch.onnx.OnnxExporterError, match=refusal):

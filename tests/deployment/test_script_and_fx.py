@@ -15,6 +15,8 @@ import detection_ops as ops
 from detection_ops import nms, roi_align
 from tests.boxes.descriptor_box_iou import BOX_IOU
 from tests.boxes.descriptor_nms import BATCHED_NMS, NMS
+from tests.boxes.descriptor_rotated_nms import ROTATED_BATCHED_NMS
+from tests.boxes.rotated_inputs import each_rotated_format
 from tests.roi.descriptor_multilevel_roi_align import MULTILEVEL
 from tests.roi.descriptor_roi_align import ROI_ALIGN
 from tests.support.checks import assert_equal, assert_same_bits
@@ -151,6 +153,19 @@ def test_scripted_nms_knows_each_metric(device):
         assert_equal(script(*tensors, 0.5, metric=metric), ops.nms(*tensors, 0.5, metric=metric))
     with pytest.raises(torch.jit.Error, match=r"nms: metric must be one of .*, got 'giou'"):
         script(*tensors, 0.5, metric="giou")
+
+
+@each_rotated_format
+def test_scripted_functions_take_rotated_boxes(device, fmt):
+    boxes, scores, groups = ROTATED_BATCHED_NMS.but(fmt=fmt).inputs(device)
+    for function, arguments, options in [
+        (ops.nms, (boxes, scores, 0.5), {"metric": "probiou"}),
+        (ops.batched_nms, (boxes, scores, groups, 0.5), {}),
+        (ops.box_iou, (boxes[0], boxes), {"metric": "iof"}),
+        (ops.box_iou, (boxes.view(2, 50, -1), boxes[:50]), {"paired": True}),
+    ]:
+        found = jit.script(function)(*arguments, fmt=fmt, **options)
+        assert_equal(found, function(*arguments, fmt=fmt, **options))
 
 
 @each_op

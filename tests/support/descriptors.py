@@ -29,8 +29,11 @@ class Descriptor:
     # A module with a slow, obvious function of the same name and arguments, which shares no code
     # with the op. It takes tensors on any device, and answers on the CPU.
     reference = None
-    # How many leading inputs have derivatives, of every order and in both modes.
+    # Tells this descriptor from others of the same function, whose options take other kernels.
+    form = None
+    # How many leading inputs have derivatives, in both modes.
     differentiable = 0
+    second_derivative = True  # and every higher one. If not, asking for it must raise
     # Its gradients come from a kernel, so `results` holds them, and they keep the whole contract.
     backward_kernel = False
     # The length of its results depends on the data, so it waits for the GPU.
@@ -44,6 +47,7 @@ class Descriptor:
     selects = False  # each output is one of the inputs, so nothing is rounded
     greedy_nms = False  # see tests/boxes/descriptor_nms.py
     pools_rois = False  # see tests/roi/roi_op.py
+    rotated = False  # its boxes have an angle
 
     def inputs(self, device, dtype=torch.float32, *, count, seed=0):
         """A list of tensors. `count` is their rows, boxes or ROIs, and needs a default."""
@@ -62,6 +66,10 @@ class Descriptor:
         raise NotImplementedError
 
     # The rest suits most ops as it is.
+
+    @property
+    def label(self):
+        return f"{self.name}-{self.form}" if self.form else self.name
 
     def but(self, **options):
         return dataclasses.replace(self, options=self.options | options)
@@ -149,3 +157,7 @@ class Schema:
     faults: dict = dataclasses.field(default_factory=dict)
     differentiable: tuple = ()  # the arguments that opcheck differentiates by
     fast_path: bool = False  # no tracer sees it, so it has no fake kernel
+
+    @property
+    def label(self):
+        return self.name

@@ -54,7 +54,7 @@ WRONG_SIZE = {"negative": -1, "past-32-bits": 2**32 + 2, "vast": 2**62}
 NOT_A_FLAG = {"none": None, "text": "False", "tensor": torch.ones(3)}
 NOT_TEXT = {"none": None, "number": 0, "list": ["iou"]}
 UNKNOWN_CHOICE = {"unknown": "giou", "capitals": "IOU", "empty": ""}
-UNKNOWN_CODE = {"negative": -1, "unknown": 3, "past-8-bits": 256}
+UNKNOWN_CODE = {"negative": -1, "unknown": 7, "past-8-bits": 256}
 NOT_ZERO_OR_MORE = {"negative": -0.1, "barely-negative": -1e-300, "nan": math.nan}
 
 

@@ -10,14 +10,14 @@ from tests.support.descriptors import Descriptor, Schema
 
 
 def discovered(kind):
-    """Each instance of `kind` at the top of a `tests/<family>/descriptor_*.py`, by name."""
+    """Each instance of `kind` at the top of a `tests/<family>/descriptor_*.py`, by label."""
     found = {}
     for path in Path(__file__).parents[1].glob("*/descriptor_*.py"):
         for value in vars(
             importlib.import_module(f"tests.{path.parent.name}.{path.stem}")
         ).values():
             if isinstance(value, kind):
-                assert found.setdefault(value.name, value) is value, f"two of {value.name}"
+                assert found.setdefault(value.label, value) is value, f"two of {value.label}"
     return dict(sorted(found.items()))
 
 
@@ -40,7 +40,7 @@ def ops_with(**traits):
 
 
 def each_of(*ops):
-    return pytest.mark.parametrize("op", ops, ids=lambda op: op.name)
+    return pytest.mark.parametrize("op", ops, ids=lambda op: op.label)
 
 
 def each_op_with(**traits):
