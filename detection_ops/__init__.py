@@ -23,6 +23,7 @@ try:
     from detection_ops._ops.masks.paste_masks import paste_masks
     from detection_ops._ops.roi.multilevel import MultiScaleRoIAlign, multilevel_roi_align
     from detection_ops._ops.roi.roi_align import RoIAlign, roi_align
+    from detection_ops._ops.roi.roi_align_rotated import RoIAlignRotated, roi_align_rotated
     from detection_ops._ops.roi.roi_pool import RoIPool, roi_pool
     from detection_ops._runtime.extension import simd_path
 except Exception as _error:
@@ -41,6 +42,7 @@ __all__ = [
     "Merged",
     "MultiScaleRoIAlign",
     "RoIAlign",
+    "RoIAlignRotated",
     "RoIPool",
     "accelerate",
     "batched_nms",
@@ -54,6 +56,7 @@ __all__ = [
     "paste_masks",
     "restore",
     "roi_align",
+    "roi_align_rotated",
     "roi_pool",
     "simd_path",
     "soft_nms",

@@ -89,12 +89,13 @@ def flag(op: str, name: str, value: Any) -> bool:
     return bool(value)
 
 
-def boxes(op: str, value: Any) -> tuple[list[Tensor], bool]:
+def boxes(op: str, value: Any, fields: int = 4) -> tuple[list[Tensor], bool]:
     """The ops' `boxes` and `per_image`. Lists go in as they are, which saves several launches."""
     if isinstance(value, Tensor):
         return [value], False
     if not isinstance(value, (list, tuple)):
-        raise wrong_type(op, "boxes", "a [K, 5] tensor or a list of [L, 4] tensors", value)
+        expected = f"a [K, {fields + 1}] tensor or a list of [L, {fields}] tensors"
+        raise wrong_type(op, "boxes", expected, value)
     return tensors(op, "boxes", value), True
 
 

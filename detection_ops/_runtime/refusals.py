@@ -38,12 +38,12 @@ def require_dense(op: str, name: str, tensor: Tensor) -> None:
 
 
 def _as_called(op: str, given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Two schemas serve two functions each. Messages use the names that the caller knows."""
+    """Some schemas serve two functions each. Messages use the names that the caller knows."""
     if op == "nms" and given["idxs"] is not None:
         return "batched_nms", given
-    if op == "roi_align" and given["canonical_scale"] is not None:
-        return "multilevel_roi_align", given
-    if op == "roi_align":
+    if op in ("roi_align", "roi_align_rotated"):
+        if given["canonical_scale"] is not None:
+            return "multilevel_roi_align", given
         return op, {"input": given.pop("features"), **given}
     return "box_iou" if op == "box_iou_rotated" else op, given
 

@@ -62,7 +62,7 @@ def scratch_of(function):
 def test_running_out_in_the_forward_pass(op):
     *maps, rois = tensors = op.inputs("cuda", channels=64)
     with little_memory(), pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
-        op.but(size=(64, 64))(*maps, rois[:1].expand(16_000, 5))
+        op.but(size=(64, 64))(*maps, rois[:1].expand(16_000, -1))
     op.check(tensors)
 
 

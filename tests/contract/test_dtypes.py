@@ -3,7 +3,7 @@
 import torch
 
 from tests.support.checks import assert_same_bits
-from tests.support.inputs import FLOATS, each_dtype, floats, split_by_image
+from tests.support.inputs import FLOATS, each_dtype, split_by_image
 from tests.support.modes import changed
 from tests.support.operators import each_box_op, each_op, each_roi_op
 
@@ -43,8 +43,8 @@ def test_a_list_of_boxes_may_mix_types(device, op):
 def test_a_list_of_half_boxes_keeps_its_image_indices(device, op):
     # bfloat16 cannot hold 257, so the index must not pass through the boxes' type.
     *maps, _ = op.inputs(device, images=260, channels=1, shape=(4, 4))
-    box = floats([[0, 0, 6, 6]], device)
-    rois = torch.cat([torch.arange(260, device=device)[:, None], box.expand(260, 4)], 1)
+    box = op.rows([[0, 0, 0, 6, 6]], device)[:, 1:].bfloat16().float()
+    rois = torch.cat([torch.arange(260, device=device)[:, None], box.expand(260, -1)], 1)
     assert_same_bits(op(*maps, [box.bfloat16()] * 260), op(*maps, rois))
 
 

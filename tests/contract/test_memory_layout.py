@@ -71,7 +71,7 @@ def test_expanded_maps_and_gradients(device, op, axis, layout):
 @each_roi_op
 def test_expanded_rois_and_the_gradient_of_a_sum(device, op):
     *maps, rois = op.inputs(device)
-    tensors = [*maps, rois[:1].expand(4, 5)]
+    tensors = [*maps, rois[:1].expand(4, -1)]
     op.check(tensors, torch.ones((), device=device).expand_as(op.upstream(tensors)))
 
 

@@ -10,7 +10,7 @@ from tests.boxes.descriptor_box_iou import BOX_IOU
 from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
 from tests.roi.descriptor_roi_align import ROI_ALIGN
 from tests.roi.descriptor_roi_pool import ROI_POOL
-from tests.support.checks import assert_equal, assert_same_bits
+from tests.support.checks import assert_equal, assert_same_bits, assert_within
 from tests.support.inputs import NHWC, each_layout, floats, noise
 from tests.support.operators import each_of, each_roi_op, each_variable_length_op
 from tests.support.variants import forcing
@@ -59,7 +59,12 @@ def test_many_rois(device, fixed_order, op, layout):
     # Only the last ROIs get a gradient, and adding zeros changes no sum.
     many_grad = torch.cat([torch.zeros_like(grad).repeat(repeats - 1, 1, 1, 1), grad])
     results = op.results([*maps, rois.repeat(repeats, 1)], many_grad)
-    assert_equal(results, [output.repeat(repeats, 1, 1, 1), *gradients])
+    assert_equal(results[0], output.repeat(repeats, 1, 1, 1))
+    if op.rotated and device == "cuda":  # whose subtotals run on from one ROI into the next
+        (_, exact), (_, allowance) = op.expected(tensors, grad)
+        assert_within(results[1], exact, allowance)
+    else:
+        assert_equal(results[1:], gradients)
 
 
 @each_roi_op

@@ -7,7 +7,7 @@ import torch
 import detection_ops as ops
 from tests.boxes.descriptor_multiclass_nms import MULTICLASS_NMS
 from tests.support.checks import assert_equal
-from tests.support.inputs import floats, noise
+from tests.support.inputs import noise
 from tests.support.operators import each_roi_op
 
 
@@ -25,7 +25,7 @@ def assert_ignores(output, leaves, unused):
 @each_roi_op
 def test_padding_rows_and_bins_off_the_map(device, op):
     *maps, rois = op.inputs(device)
-    odd = floats([[-1, 2, 2, 9, 9], [0, -90, -90, -50, -50], [1, -60, -60, 20, 20]], device)
+    odd = op.rows([[-1, 2, 2, 9, 9], [0, -90, -90, -50, -50], [1, -60, -60, 20, 20]], device)
     output = op(*(feature.requires_grad_() for feature in maps), torch.cat([rois, odd]))
     assert_ignores(output, maps, output == 0)
 

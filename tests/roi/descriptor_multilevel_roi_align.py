@@ -30,7 +30,11 @@ class Multilevel(RoiOp):
         *maps, rois = self.inputs(device, count=6)
         pyramid = {"features": maps, "boxes": rois, "spatial_scales": list(self.scales)}
         levels = torch.arange(6, device=device) % 3 if spoiling == "levels" else None
-        return pyramid | self.options | {"levels": levels, "aligned": False, "output_size": 2}
+        return (
+            pyramid
+            | self.options
+            | {"levels": levels, "aligned": False, "output_size": 2, "fmt": "xyxy"}
+        )
 
     def tensor_faults(self, label, spoil):
         pyramid = {"features": each_item(last, {label: spoil}), "levels": {label: spoil}}
@@ -53,6 +57,7 @@ class Multilevel(RoiOp):
                 "levels": faults.WRONG_LENGTH | {"floating": faults.to(torch.float32)},
                 "canonical_scale": faults.NOT_POSITIVE_AND_FINITE,
                 "canonical_level": {"nan": math.nan},
+                "fmt": {"unknown": "obb"},
             }
         )
 
@@ -67,6 +72,7 @@ class Multilevel(RoiOp):
                 "levels": {"list": [0] * 6},
                 "canonical_scale": faults.NOT_A_NUMBER,
                 "canonical_level": faults.NOT_A_NUMBER,
+                "fmt": {"number": 3},
             }
         )
 

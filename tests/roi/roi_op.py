@@ -11,6 +11,7 @@ from tests.support.descriptors import Descriptor
 from tests.support.inputs import (
     NCHW,
     NHWC,
+    floats,
     noise,
     random_rois,
     split_by_image,
@@ -53,6 +54,10 @@ class RoiOp(Descriptor):
             values = noise(images, channels, *sides, dtype=dtype, device=device, seed=seed + level)
             maps.append(values.contiguous(memory_format=layout))
         return [*maps, random_rois(count, max(images, 1), image_size, seed).to(device)]
+
+    def rows(self, values, device="cpu"):
+        """Lists of (image, x1, y1, x2, y2) as this op's ROIs. A rotated op gives them angles."""
+        return floats(values, device)
 
     def sized_inputs(self, device, **sizes):
         return self.inputs(device, channels=9, **sizes)

@@ -13,7 +13,7 @@ from tests.roi.descriptor_roi_pool import ROI_POOL
 from tests.support.checks import assert_same_bits, assert_within, rounding_allowance
 from tests.support.inputs import NHWC, each_dtype, floats, seeded
 from tests.support.modes import deterministic
-from tests.support.operators import each_align_op, each_of, each_roi_op
+from tests.support.operators import each_align_op, each_of, each_upright_roi_op
 from tests.support.variants import expecting, forcing, recording
 
 pytestmark = pytest.mark.cuda
@@ -41,7 +41,7 @@ def shrunk(rois, most):
     return torch.cat([rois[:, :3], rois[:, 1:3] + (rois[:, 3:] - rois[:, 1:3]) / factors], 1)
 
 
-@each_roi_op
+@each_upright_roi_op
 @settings(max_examples=30)
 @given(data=st.data())
 def test_any_mixture_of_variants(op, data):
@@ -62,7 +62,7 @@ def test_any_mixture_of_variants(op, data):
     check_gradients(op, [*maps, shrunk(rois, 30)], choices)
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float32])
 @pytest.mark.parametrize(
     ("channels", "shape"), [(1, (1301, 1733)), (24, (300, 350)), (136, (130, 401))], ids=str
@@ -79,7 +79,7 @@ def test_large_maps(op, count, channels, shape, dtype):
     assert ran & {"cuda.roi.clear_first", "cuda.roi.sorted_scatter"}
 
 
-@each_roi_op
+@each_upright_roi_op
 def test_many_rois_on_a_large_map_are_binned(op):
     op = op.but(size=(2, 2))
     *maps, rois = op.inputs("cuda", images=1, channels=2, shape=(1000, 1300), count=66_000)

@@ -18,7 +18,12 @@ def check(name, arguments):
 
 @pytest.mark.compile
 @pytest.mark.parametrize(
-    "name", ["roi_align", "roi_align_backward", "roi_pool", "roi_pool_backward"]
+    "name",
+    [
+        op + way
+        for op in ("roi_align", "roi_align_rotated", "roi_pool")
+        for way in ("", "_backward")
+    ],
 )
 @pytest.mark.parametrize(
     ("dtype", "layout", "per_image"),

@@ -11,7 +11,7 @@ from tests.support.checks import assert_same_bits
 from tests.support.descriptors import registered
 from tests.support.inputs import NHWC, each_dtype, each_layout, floats, noise, random_groups, seeded
 from tests.support.modes import deterministic, flushing_denormals, simd_path, threads
-from tests.support.operators import each_align_op, each_roi_op
+from tests.support.operators import each_align_op, each_roi_op, each_upright_roi_op
 from tests.support.variants import expecting, forcing
 
 
@@ -27,7 +27,7 @@ def one_at_a_time(op, maps, rois):
     return torch.cat([op(*maps, roi[None]) for roi in rois])
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_layout()
 @each_dtype(dtypes=[torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("tallest", [6, 30, 400])
@@ -48,7 +48,7 @@ def test_rois_sorted_by_row(op, shape, tallest, dtype, layout):
         assert_same_bits(together, one_at_a_time(op, maps, rois))
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float32])
 def test_a_ring_buffer_of_rows_that_are_not_contiguous(op, dtype):
     *maps, _ = op.inputs("cpu", dtype, images=1, channels=64, shape=(300, 90))
@@ -181,7 +181,7 @@ def test_empty_maps_are_cleared_around_a_crowded_one(op, shape, count):
 BANDS = "cpu.roi.backward_bands"
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_layout()
 @each_dtype(dtypes=[torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("channels", [1, 3, 5, 43])
@@ -200,7 +200,7 @@ def test_bands_of_rows_with_and_without_rois(op, staged, channels, dtype, layout
             assert_same_bits(banded, op.results(tensors))
 
 
-@each_roi_op
+@each_upright_roi_op
 @pytest.mark.parametrize(
     ("shape", "channels", "count", "banded"),
     [((200, 300), 1, 1, False), ((200, 300), 1, 4, True), ((400, 300), 32, 1, True)],
@@ -230,7 +230,7 @@ def test_an_argmax_may_stray_into_any_band(channels, argmax_layout):
         assert_same_bits(gradient, scattered_in_order(grad, argmax, shape))
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_layout()
 @pytest.mark.parametrize("channels", [1, 3])
 def test_small_rois_that_are_prefetched(op, channels, layout):
@@ -248,7 +248,7 @@ def test_the_first_bad_row_is_reported_whichever_thread_decodes_it():
         roi_pool(noise(1, 1, 4, 4), rois, 1)
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_layout()
 @pytest.mark.parametrize("channels", [1, 3, 41])
 @pytest.mark.parametrize("banded", [False, True])
@@ -260,7 +260,7 @@ def test_a_sparse_gradient_is_written_only_where_it_is_not_zero(op, banded, chan
         op.check([*maps, rois])
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_layout()
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize("size", [(1, 1), (2, 3), (7, 7)], ids=str)

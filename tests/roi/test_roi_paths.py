@@ -15,7 +15,7 @@ from tests.support.inputs import (
     noise,
     split_by_image,
 )
-from tests.support.operators import each_align_op, each_roi_op
+from tests.support.operators import each_align_op, each_roi_op, each_upright_roi_op
 from tests.support.variants import expecting, forcing
 
 
@@ -62,7 +62,7 @@ def test_bin_tiles(device, op, size, channels):
     check_both_layouts(op, op.inputs(device, channels=channels, count=6))
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_dtype()
 @pytest.mark.parametrize("channels", [8, 45, 136])
 def test_staged_maps(device, op, channels, dtype):
@@ -77,7 +77,7 @@ def test_staged_maps(device, op, channels, dtype):
     assert_same_bits(many, few.repeat(repeats, 1, 1, 1))
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float32])
 def test_staged_maps_that_the_rois_barely_cover(device, op, dtype):
     # The CPU stages only what the ROIs reach, so a missed border would be read uninitialised.
@@ -102,7 +102,7 @@ def test_transposed_maps_for_each_size_of_output_tile(op, size):
     assert_same_bits(many, few.repeat(repeats, 1, 1, 1))
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float32])
 @pytest.mark.parametrize(("size", "count"), [((2, 3), 520), ((7, 7), 48), ((20, 17), 48)], ids=str)
 def test_many_tiles_of_which_some_are_crowded_and_some_empty(device, op, size, count, dtype):
@@ -133,7 +133,7 @@ def test_bins_of_every_count_of_taps(device, op, sampling_ratio):
     check_both_layouts(op, [*maps, torch.cat([corners, corners[:, 1:] + sides], 1).to(device)])
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_dtype(dtypes=[torch.bfloat16, torch.float32])
 def test_output_bound_calls(device, op, dtype):
     # From 16 MiB of output for one map, the CPU stages all its channels at once.
@@ -146,7 +146,7 @@ def test_output_bound_calls(device, op, dtype):
     assert_same_bits(many, few.repeat(repeats, 1, 1, 1))
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_dtype(dtypes=[torch.float32, torch.float64])
 @pytest.mark.parametrize("channels", [3, 45])
 def test_gradients_of_maps_with_few_rois(device, op, channels, dtype):
@@ -174,7 +174,7 @@ def test_pixel_tiles(device, op, shape, channels):
     check_both_layouts(op, op.inputs(device, channels=channels, shape=shape, count=12))
 
 
-@each_roi_op
+@each_upright_roi_op
 @pytest.mark.parametrize("channels", [1, 40])
 @pytest.mark.parametrize("shape", [(3, 9000), (9000, 3)], ids=str)
 def test_long_maps(device, op, shape, channels):
@@ -197,7 +197,7 @@ def test_the_gradient_of_one_very_long_bin(device, op, sampling_ratio):
     torch.testing.assert_close(gradient, torch.ones_like(maps))
 
 
-@each_roi_op
+@each_upright_roi_op
 def test_few_rois_on_a_map_too_large_for_shared_memory(device, op):
     op = (
         op.but(size=(30, 30)) if op.name == "roi_pool" else op.but(size=(30, 30), sampling_ratio=-1)
@@ -206,7 +206,7 @@ def test_few_rois_on_a_map_too_large_for_shared_memory(device, op):
         op.check(op.inputs(device, images=1, channels=9, shape=(12, 6200), count=2))
 
 
-@each_roi_op
+@each_upright_roi_op
 @pytest.mark.parametrize("size", [(1, 5000), (5000, 1)], ids=str)
 def test_long_outputs(device, op, size):
     op = op.but(size=size)
@@ -227,7 +227,7 @@ def test_many_rois_in_no_order(device, op, count):
     check_both_layouts(op, op.inputs(device, images=3, channels=4, shape=(12, 19), count=count))
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_dtype(dtypes=[torch.bfloat16, torch.float32])
 def test_many_rois_on_one_pixel(device, op, dtype):
     op = op.but(size=(2, 2))
@@ -236,7 +236,7 @@ def test_many_rois_on_one_pixel(device, op, dtype):
     check_both_layouts(op, [*maps, floats([1, 15, 15, 17, 17], device) + jitter])
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float32, torch.float64])
 @pytest.mark.parametrize(("channels", "count"), [(3, 2200), (40, 300), (40, 1100)])
 def test_crowds_that_are_split_among_blocks(device, op, channels, count, dtype):
@@ -248,7 +248,7 @@ def test_crowds_that_are_split_among_blocks(device, op, channels, count, dtype):
         check_both_layouts(op, [*maps, rois])
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_dtype()
 @pytest.mark.parametrize(
     ("size", "channels"), [((1, 4), 1), ((7, 7), 1), ((5, 9), 5), ((1, 255), 1)], ids=str
@@ -267,7 +267,7 @@ def test_thousands_of_small_outputs(device, op, size, channels, dtype):
         assert_same_bits(many, few.repeat(159, 1, 1, 1))
 
 
-@each_roi_op
+@each_upright_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float64])
 def test_thousands_of_small_outputs_from_a_large_map(device, op, dtype):
     # A CUDA thread then works without tables, and its warp helps with a large bin of ROIPool's.

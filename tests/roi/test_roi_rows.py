@@ -39,7 +39,7 @@ def test_fillers_in_every_kernel(device, op, column, value, filler, channels, dt
 @each_roi_op
 def test_a_padding_row_may_hold_anything(device, op):
     tensors = op.inputs(device)
-    tensors[-1][ODD_ROWS] = floats([-1, math.nan, math.inf, -1e30, math.nan], device)
+    tensors[-1][ODD_ROWS] = op.rows([[-1, math.nan, math.inf, -1e30, math.nan]], device)
     assert_odd_rows_are_filled(op, tensors, 0)
 
 

@@ -11,7 +11,7 @@ from detection_ops import _C
 from tests.support.checks import assert_same_bits
 from tests.support.inputs import NCHW, NHWC, each_dtype
 from tests.support.modes import deterministic
-from tests.support.operators import each_roi_op, ops_with
+from tests.support.operators import each_roi_op, each_upright_roi_op, ops_with
 from tests.support.variants import each_variant, forcing, recording
 
 OPS = ("roi", "roi_align", "roi_pool")
@@ -34,7 +34,7 @@ UNFORCED = {"cuda.roi.nchw_spill"}
 
 
 def problems(device, dtype):
-    for op in ops_with(pools_rois=True):
+    for op in ops_with(pools_rois=True, rotated=False):
         for layout in (NCHW, NHWC):
             for channels in (2, 40):
                 *maps, rois = op.inputs(
@@ -74,7 +74,7 @@ def has_wide_vectors():
 
 
 @pytest.mark.cuda
-@each_roi_op
+@each_upright_roi_op
 def test_a_crowd_is_really_split(op):
     # The device decides that, so it shows only in the order of the sums.
     *maps, rois = op.inputs("cuda", channels=40, shape=(40, 48), count=1100)

@@ -198,6 +198,8 @@ class AlignAxis {
 };
 
 struct AlignGrid {
+  using RoiType = Roi;
+
   int height;
   int width;
   int sampling_ratio;  // samples per bin and axis, or 0 for one per pixel

@@ -55,6 +55,8 @@ class PoolAxis {
 };
 
 struct PoolGrid {
+  using RoiType = Roi;
+
   int height;
   int width;
 

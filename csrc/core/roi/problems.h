@@ -6,6 +6,7 @@
 
 #include "core/roi/align_grid.h"
 #include "core/roi/pool_grid.h"
+#include "core/roi/rotated_grid.h"
 
 namespace detection_ops {
 
@@ -13,6 +14,7 @@ struct RoiSource {
   std::vector<BoxTable> tables;
   RoiDecoder decoder;
   int count;
+  BoxFormat format = BoxFormat::kXyxy;  // or a rotated one
 };
 
 // Forward reads `features` and writes `pooled`. Backward holds their gradients, and does the
@@ -33,6 +35,14 @@ struct RoiAlignBackward : RoiProblem {
   AlignGrid grid;
 };
 
+struct RotatedAlignForward : RoiProblem {
+  RotatedGrid grid;
+};
+
+struct RotatedAlignBackward : RoiProblem {
+  RotatedGrid grid;
+};
+
 struct RoiPoolForward : RoiProblem {
   PoolGrid grid;
   View4d argmax;  // int32 `y * width + x`, NHWC. Skipped if its data is null.
@@ -42,5 +52,8 @@ struct RoiPoolBackward : RoiProblem {
   PoolGrid grid;
   View4d argmax;  // any strides. Entries outside the map are ignored.
 };
+
+template <typename Problem>
+using RoiTypeOf = typename decltype(Problem::grid)::RoiType;
 
 }  // namespace detection_ops

@@ -33,7 +33,7 @@ struct alignas(16) Footprint {
   Span columns;
 };
 
-// One tensor of boxes: rows of (image, x1, y1, x2, y2), or rows of (x1, y1, x2, y2) in one image.
+// One tensor of boxes: rows of an image and a box's fields, or of the fields alone in one image.
 struct BoxTable {
   static constexpr int kImageInRow = -1;
 
@@ -80,8 +80,7 @@ struct RoiDecoder {
 
     double box[4];
     for (int i = 0; i < 4; ++i) box[i] = boxes.coordinate(row, i);
-    const int64_t level = chosen_levels.data ? chosen_levels.at<int64_t>(boxes.first_roi + row)
-                                             : level_of((box[2] - box[0]) * (box[3] - box[1]));
+    const int64_t level = choose_level(boxes, row, (box[2] - box[0]) * (box[3] - box[1]));
     if (level < 0 || level >= levels) return rejected(RoiStatus::kBadLevel);
 
     for (double& coordinate : box) coordinate *= scales[level];
@@ -92,8 +91,14 @@ struct RoiDecoder {
     return {box[0], box[1], box[2], box[3], index, static_cast<uint8_t>(level), RoiStatus::kValid};
   }
 
+  // A level that the caller chose may be outside the pyramid.
+  OPS_INLINE int64_t choose_level(const BoxTable& boxes, int row, double area) const {
+    return chosen_levels.data ? chosen_levels.at<int64_t>(boxes.first_roi + row) : level_of(area);
+  }
+
   OPS_INLINE int planes() const { return levels * images; }
-  OPS_INLINE int plane_of(const Roi& roi) const {
+  template <typename RoiType>
+  OPS_INLINE int plane_of(const RoiType& roi) const {
     return plane_index(roi.level, roi.image, images);
   }
 

@@ -1,4 +1,4 @@
-// The backward pass of both ROI ops: a scatter-add with no atomics.
+// The backward pass of the ROI ops: a scatter-add with no atomics.
 //
 // A task owns a tile of the gradient (backward_plan.h), and adds the ROIs that reach it in their
 // given order. No two tasks share a sum, so neither the tiles nor the threads change the bits.
@@ -25,6 +25,8 @@ namespace detection_ops::cpu {
 template <typename T, typename Scatterer, typename Problem>
 class Backward {
  public:
+  using Rois = DecodedRois<RoiTypeOf<Problem>>;
+
   Backward(const Problem& problem, const Rois& rois) : problem_(problem), rois_(rois) {}
 
   void run() const {

@@ -37,6 +37,8 @@ struct Tile {
 template <typename T, typename Scatterer, typename Problem>
 class BackwardPlan {
  public:
+  using Rois = DecodedRois<RoiTypeOf<Problem>>;
+
   BackwardPlan(const Problem& problem, const Rois& rois) : problem_(problem), rois_(rois) {
     const Pyramid& gradients = problem.features;
     const int images = gradients.maps[0].count;
@@ -128,7 +130,7 @@ class BackwardPlan {
     load.rois = rois.count;
     load.threads = threads_ * rois_.share_of(rois);
     for_each_sample(rois, [&](int k, double weight) {
-      const Footprint footprint = footprint_of(problem_.grid, rois_[k], maps);
+      const auto footprint = footprint_of(problem_.grid, rois_[k], maps);
       load.adds += weight * Scatterer::adds(problem_.grid, footprint);
       load.rows += weight * footprint.rows.size();
       load.dense += Scatterer::adds_densely(problem_.grid, footprint) ? weight : 0;

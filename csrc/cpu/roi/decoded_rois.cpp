@@ -29,25 +29,30 @@ namespace {
   throw std::out_of_range(message.str());
 }
 
-void decode(const RoiDecoder& decoder, BoxTable boxes, Span rows, Roi* rois) {
+template <typename RoiType>
+void decode(const RoiSource& source, BoxTable boxes, Span rows, RoiType* rois) {
   const auto decode_as = [&](DType dtype) {
     boxes.table.dtype = dtype;
-    for (int row = rows.begin; row < rows.end; ++row) rois[row] = decoder(boxes, row);
+    for (int row = rows.begin; row < rows.end; ++row) {
+      rois[row] = decode_roi<RoiType>(source.decoder, source.format, boxes, row);
+    }
   };
   // A constant type spares each coordinate a switch.
   boxes.table.dtype == DType::kFloat32 ? decode_as(DType::kFloat32) : decode_as(boxes.table.dtype);
 }
 
-const Roi* decode(const RoiSource& source, Roi* rois) {
+template <typename RoiType>
+const RoiType* decode(const RoiSource& source, RoiType* rois) {
   for (const BoxTable& boxes : source.tables) {
     for_each_span(boxes.table.rows, tuning::kRoisPerTask,
-                  [&](Span rows) { decode(source.decoder, boxes, rows, rois + boxes.first_roi); });
+                  [&](Span rows) { decode(source, boxes, rows, rois + boxes.first_roi); });
   }
   return rois;
 }
 
 // Rejected ROIs come after the last plane.
-Buckets sort_by_plane(const RoiProblem& problem, const Roi* rois) {
+template <typename RoiType>
+Buckets sort_by_plane(const RoiProblem& problem, const RoiType* rois) {
   const RoiDecoder& decoder = problem.rois.decoder;
   return {problem.rois.count, decoder.planes() + 1, [&](int k) {
             return rois[k].status == RoiStatus::kValid ? decoder.plane_of(rois[k])
@@ -57,7 +62,8 @@ Buckets sort_by_plane(const RoiProblem& problem, const Roi* rois) {
 
 }  // namespace
 
-Rois::Rois(const RoiProblem& problem)
+template <typename RoiType>
+DecodedRois<RoiType>::DecodedRois(const RoiProblem& problem)
     : count_(problem.rois.count),
       images_(problem.rois.decoder.images),
       plane_count_(problem.rois.decoder.planes()),
@@ -69,5 +75,8 @@ Rois::Rois(const RoiProblem& problem)
       refuse(problem, k, status);
   }
 }
+
+template class DecodedRois<Roi>;
+template class DecodedRois<RotatedRoi>;
 
 }  // namespace detection_ops::cpu

@@ -8,12 +8,14 @@
 
 namespace detection_ops::cpu {
 
-class Rois {
+// `RoiType` is Roi or RotatedRoi.
+template <typename RoiType>
+class DecodedRois {
  public:
   // Throws std::out_of_range for a bad image index or level.
-  explicit Rois(const RoiProblem& problem);
+  explicit DecodedRois(const RoiProblem& problem);
 
-  const Roi& operator[](int k) const { return rois_[k]; }
+  const RoiType& operator[](int k) const { return rois_[k]; }
   Buckets::Items on_plane(int level, int image) const {
     return planes_[plane_index(level, image, images_)];
   }
@@ -28,10 +30,12 @@ class Rois {
   int count_;
   int images_;
   int plane_count_;
-  Scratch<Roi> memory_;
-  const Roi* rois_;
+  Scratch<RoiType> memory_;
+  const RoiType* rois_;
   Buckets planes_;
 };
+
+using Rois = DecodedRois<Roi>;
 
 // Calls `visit(k, weight)` for an even sample of some ROIs, where each stands for `weight` of them.
 // Plans rest on such estimates, so that they take no pass over the ROIs.

@@ -1,4 +1,4 @@
-// The forward pass of both ROI ops.
+// The forward pass of the ROI ops.
 //
 // The inner loops vectorize across channels, so they want NHWC in float32 or float64. Each map
 // takes one of three strategies:
@@ -35,6 +35,8 @@ namespace detection_ops::cpu {
 template <typename T, typename Pooler, typename Problem>
 class Forward {
  public:
+  using Rois = DecodedRois<RoiTypeOf<Problem>>;
+
   Forward(const Problem& problem, const Rois& rois)
       : problem_(problem), rois_(rois), threads_(choose_threads()) {
     const Pyramid& features = problem.features;
@@ -106,7 +108,7 @@ class Forward {
     }
   }
 
-  Footprint footprint(int k, const View4d& maps) const {
+  auto footprint(int k, const View4d& maps) const {
     return footprint_of(problem_.grid, rois_[k], maps);
   }
 
@@ -132,7 +134,7 @@ class Forward {
     double work = 0;
     for (int k = 0; k < problem_.rois.count && work < tuning::kParallelMinWork; ++k) {
       double pixels = static_cast<double>(problem_.pooled.area());
-      if (const Roi& roi = rois_[k]; roi.status == RoiStatus::kValid) {
+      if (const auto& roi = rois_[k]; roi.status == RoiStatus::kValid) {
         const View4d& maps = problem_.features.maps[roi.level];
         pixels += Pooler::reads(problem_.grid, footprint(k, maps));
       }

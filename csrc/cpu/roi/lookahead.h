@@ -25,8 +25,12 @@ class Lookahead {
 
   // Starts on `count` rows from `top`, at the ROI's middle column.
   OPS_INLINE void fetch_rows(const Roi& roi, double top, double count) const {
+    fetch_rows(roi.x1 / 2 + roi.x2 / 2, top, count);
+  }
+
+  OPS_INLINE void fetch_rows(double column, double top, double count) const {
     if (count < 1 || count > max_rows_) return;
-    const auto x = static_cast<int>(clamp(roi.x1 / 2 + roi.x2 / 2, 0, width_ - 1));
+    const auto x = static_cast<int>(clamp(column, 0, width_ - 1));
     const auto begin = static_cast<int>(clamp(top, rows_.begin, rows_.end));
     const int end = min(begin + static_cast<int>(count), rows_.end);
     for (int y = begin; y < end; ++y) {

@@ -8,6 +8,8 @@ namespace detection_ops::cpu {
 
 void solve(const RoiAlignForward& problem);
 void solve(const RoiAlignBackward& problem);
+void solve(const RotatedAlignForward& problem);
+void solve(const RotatedAlignBackward& problem);
 void solve(const RoiPoolForward& problem);
 void solve(const RoiPoolBackward& problem);
 

@@ -91,10 +91,11 @@ __device__ __forceinline__ int warp_sum(int value) {
 }
 
 // The inclusive prefix sum over a warp.
-__device__ __forceinline__ int warp_inclusive_sum(int value) {
+template <typename T>
+__device__ __forceinline__ T warp_inclusive_sum(T value) {
 #pragma unroll
   for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const int earlier = __shfl_up_sync(kFullMask, value, distance);
+    const T earlier = __shfl_up_sync(kFullMask, value, distance);
     if (lane_id() >= distance) value += earlier;
   }
   return value;

@@ -1,7 +1,9 @@
 // Reading and writing several channels of a pixel at once.
 #pragma once
 
-#include "core/views.h"
+#include <algorithm>
+
+#include "core/roi/roi.h"
 #include "cuda/common/vector.cuh"
 #include "cuda/common/warp.cuh"
 
@@ -33,6 +35,14 @@ bool is_vectorizable(const View4d& maps, int width) {
   const auto first = static_cast<int64_t>(reinterpret_cast<uintptr_t>(maps.data) / sizeof(T));
   return maps.stride_c == 1 &&
          (first | maps.channels | maps.stride_n | maps.stride_y | maps.stride_x) % width == 0;
+}
+
+// Whether NhwcReader<T, width> can read every level.
+template <typename T>
+bool reads_vectors(const Pyramid& features, int width) {
+  return std::all_of(features.maps, features.maps + features.levels, [&](const View4d& maps) {
+    return is_vectorizable<T>(maps, width) && fits_32_bits(maps);
+  });
 }
 
 // Reads one vector of adjacent channels, at any pixel of one NHWC map.

@@ -16,6 +16,8 @@ inline int64_t count_pixels(const Pyramid& pyramid) {
 
 void solve(const RoiAlignForward& problem, Context& context);
 void solve(const RoiAlignBackward& problem, Context& context);
+void solve(const RotatedAlignForward& problem, Context& context);
+void solve(const RotatedAlignBackward& problem, Context& context);
 void solve(const RoiPoolForward& problem, Context& context);
 void solve(const RoiPoolBackward& problem, Context& context);
 

@@ -53,6 +53,18 @@ constexpr int kDirectMaxBinPixelsPerRoi = 16;
 // There, a whole warp takes a bin of ROIPool's with more pixels than this.
 constexpr int kDirectMaxThreadPixels = 128;
 
+// Rotated ROIAlign's NHWC kernel needs this many outputs in an ROI. NCHW maps are transposed for it
+// if the output has this many elements, and the maps at most this many pixels for each bin. These
+// and its other constants are estimates from counts of bytes and instructions, not measurements.
+constexpr int kRotatedNhwcMinOutputs = 128;
+constexpr int64_t kRotatedTransposeMinOutputs = int64_t{1} << 18;
+constexpr int kRotatedTransposeMaxPixelsPerBin = 6;
+constexpr int kRotatedThreads = 256;
+// The most bins in a thread's run.
+constexpr int kRotatedMaxRun = 8;
+// A bin of more samples than this is clipped to the map, instead of taken whole.
+constexpr int kRotatedMaxUnclippedSamples = 1024;
+
 // Their backward kernels.
 
 // ROIAlign transposes an NCHW gradient of this many elements. See may_transpose for the second,
@@ -99,6 +111,7 @@ constexpr int kSortMaxChannels = 8;
 // The most channels for the narrow kernels.
 constexpr int kNarrowMaxChannels = 32;
 constexpr int kPoolNarrowMaxChannels = 12;
+constexpr int kRotatedNarrowMaxChannels = 24;
 // ROIs are binned if the blocks would otherwise test this many. They are taken to come by image, of
 // up to this many images.
 constexpr int64_t kBinningMinTests = int64_t{1} << 25;
@@ -127,6 +140,7 @@ constexpr int kAlignBackwardLoads = 8;
 
 // Occupancy for __launch_bounds__, which caps a kernel's registers.
 constexpr int kAlignMinBlocksPerSm = 3;
+constexpr int kRotatedMinBlocksPerSm = 3;
 constexpr int kPoolMinBlocksPerSm = 4;
 constexpr int kTransposingMinBlocksPerSm = 4;
 constexpr int kNchwMinBlocksPerSm = 3;  // of kNchwWideThreads

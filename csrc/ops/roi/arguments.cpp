@@ -3,10 +3,11 @@
 namespace detection_ops {
 
 RoiSource read_boxes(const Checks& check, const std::vector<Tensor>& boxes, bool per_image,
-                     const std::vector<double>& scales, int64_t images) {
+                     const std::vector<double>& scales, int64_t images, BoxFormat format) {
   const auto levels = static_cast<int>(scales.size());
   check_extent(check, "levels times images", levels * images);
   RoiSource source{};
+  source.format = format;
   source.decoder.levels = levels;
   source.decoder.images = static_cast<int>(images);
   for (int level = 0; level < levels; ++level) {
@@ -21,7 +22,7 @@ RoiSource read_boxes(const Checks& check, const std::vector<Tensor>& boxes, bool
   for (const Tensor& tensor : boxes) {
     const auto image = static_cast<int>(source.tables.size());
     const std::string name = per_image ? "boxes[" + std::to_string(image) + "]" : "boxes";
-    check.tensor(tensor, name, per_image ? "[L, 4]" : "[K, 5]", {Checks::kAny, per_image ? 4 : 5});
+    check.boxes(tensor, name, per_image ? "L" : "K", {Checks::kAny}, format, per_image ? 0 : 1);
     check.real(tensor, name);
     const View2d table = view_2d(tensor);
     check_extent(check, "the box count", int64_t{source.count} + table.rows);

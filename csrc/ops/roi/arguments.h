@@ -11,10 +11,12 @@ namespace detection_ops {
 // Keeps the bins of one ROI within 32 bits.
 constexpr int64_t kMaxOutputSide = 1 << 15;
 
-// `boxes` is one [K, 5] tensor or, with `per_image`, an [L, 4] tensor for each image. Every box is
-// sent to the first level until the caller sets up the decoder otherwise.
+// `boxes` is one [K, 5] tensor or, with `per_image`, an [L, 4] tensor for each image. A rotated
+// format has more columns. Every box is sent to the first level until the caller sets up the
+// decoder otherwise.
 RoiSource read_boxes(const Checks& check, const std::vector<Tensor>& boxes, bool per_image,
-                     const std::vector<double>& scales, int64_t images);
+                     const std::vector<double>& scales, int64_t images,
+                     BoxFormat format = BoxFormat::kXyxy);
 
 void check_output_size(const Checks& check, int64_t height, int64_t width);
 

@@ -22,6 +22,23 @@ def empty_maps(
     return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=layout)
 
 
+def empty_pooled(
+    maps: Tensor, boxes: list[Tensor], height: int, width: int, channels_last: bool
+) -> Tensor:
+    count = sum(tensor.shape[0] for tensor in boxes)
+    return empty_maps(maps, (count, maps.shape[1], height, width), channels_last)
+
+
+def empty_gradients(
+    grad: Tensor, images: int, heights: list[int], widths: list[int], channels_last: list[int]
+) -> list[Tensor]:
+    """One for each level."""
+    return [
+        empty_maps(grad, (images, grad.shape[1], height, width), bool(layout))
+        for height, width, layout in zip(heights, widths, channels_last, strict=True)
+    ]
+
+
 def box_arguments(boxes: Tensor | list[Tensor]) -> tuple[list[Tensor], bool]:
     """The ops' `boxes` and `per_image`, for TorchScript."""
     if isinstance(boxes, Tensor):

@@ -4,7 +4,7 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,9 +12,12 @@ from torch import Tensor, nn
 
 from detection_ops._capture.fx import record_or_raise
 from detection_ops._capture.script import BroadcastingList2, script_form, to_float
+from detection_ops._ops.boxes.formats import FORMATS, ROTATED_FORMATS
 from detection_ops._ops.roi.example_inputs import one_roi
 from detection_ops._ops.roi.roi_align import pool_pyramid, script_pool_pyramid
+from detection_ops._ops.roi.roi_align_rotated import pool_rotated_pyramid
 from detection_ops._ops.roi.scales import infer_scales, scales_for
+from detection_ops._ops.roi.upright_formats import as_xyxy
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Boxes, ImageShapes, NamedMaps, Size
 from detection_ops._runtime.examples import doctor_example
@@ -35,6 +38,7 @@ def multilevel_roi_align(
     levels: Tensor | None = None,
     canonical_scale: float = 224,
     canonical_level: int = 4,
+    fmt: str = "xyxy",
 ) -> Tensor:
     """`roi_align` of each box on one level of a pyramid, in one call that never waits for the GPU.
 
@@ -45,6 +49,7 @@ def multilevel_roi_align(
         features: [N, C, H, W] maps with the same N and C, finest first.
         spatial_scales: one for each map.
         levels: [K] indices into `features`, to use in place of the formula.
+        fmt: also "xywh" or "cxcywh", or a format of `roi_align_rotated`, which then samples.
 
     Returns:
         [K, C, height, width] in the order of `boxes`, with the first map's dtype and memory format.
@@ -62,10 +67,14 @@ def multilevel_roi_align(
         if mixed:
             common = torch.float64 if torch.float64 in dtypes else torch.float32
             maps = [level.to(common) for level in maps]
-        pooled = pool_pyramid(
+        pool: Callable[..., Tensor] = pool_pyramid
+        check.choice(name, "fmt", fmt, FORMATS)
+        if fmt in ROTATED_FORMATS:
+            pool = functools.partial(pool_rotated_pyramid, fmt=fmt)
+        pooled = pool(
             name,
             maps,
-            boxes,
+            as_xyxy(name, boxes, fmt) if fmt in ("xywh", "cxcywh") else boxes,
             output_size,
             [check.real(name, "spatial_scales", scale) for scale in spatial_scales],
             sampling_ratio,
@@ -87,6 +96,7 @@ def multilevel_roi_align(
             levels=levels,
             canonical_scale=canonical_scale,
             canonical_level=canonical_level,
+            fmt=fmt,
         )
     return pooled.to(dtypes[0]) if mixed else pooled
 
@@ -188,7 +198,10 @@ def _script_multilevel_roi_align(
     levels: Tensor | None = None,
     canonical_scale: int | float = 224,
     canonical_level: int | float = 4,
+    fmt: str = "xyxy",
 ) -> Tensor:
+    if fmt != "xyxy":
+        raise ValueError(f"multilevel_roi_align: fmt must be 'xyxy' in TorchScript, got '{fmt}'")
     if len(features) == 0:
         raise ValueError("multilevel_roi_align: features must hold at least one map, got none")
     common = features[0].dtype

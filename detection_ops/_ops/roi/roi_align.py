@@ -3,28 +3,28 @@
 # No `from __future__ import annotations`: torch.fx cannot pickle a `forward` typed by strings.
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from detection_ops._capture.func import vmap_over_channels
 from detection_ops._capture.fx import record_or_raise
 from detection_ops._capture.onnx import float64_constant, node, onnx_form
 from detection_ops._capture.onnx_ordering import running_count
 from detection_ops._capture.script import BroadcastingList2, script_form, to_float
 from detection_ops._ops.boxes.formats import widened
-from detection_ops._ops.roi.common import box_arguments, boxes_to_save, empty_maps
+from detection_ops._ops.roi.common import box_arguments, empty_gradients, empty_pooled
+from detection_ops._ops.roi.derivatives import differentiable_pair
 from detection_ops._ops.roi.example_inputs import one_roi
 from detection_ops._ops.roi.onnx import decoded_rois, fixed_size, laid_out
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Boxes, Size
-from detection_ops._runtime.dispatch import Op, fast_path_op
+from detection_ops._runtime.dispatch import fast_path_op
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public
 from detection_ops._runtime.registry import fake_kernel
-from detection_ops._runtime.torch_private import direct_backward, may_use_fast_path
+from detection_ops._runtime.torch_private import may_use_fast_path
 
 
 @public
@@ -109,7 +109,7 @@ def pool_pyramid(
     canonical_level: float = 0.0,
     contiguous: bool = False,
 ) -> Tensor:
-    """The one call behind every form of ROIAlign. `name` is the caller's, for error messages."""
+    """The one call behind every upright form of ROIAlign. `name` is the caller's, for errors."""
     box_list, per_image = check.boxes(name, boxes)
     height, width = check.output_size(name, output_size)
     layout = not contiguous and check.is_channels_last(features[0])
@@ -154,8 +154,7 @@ def _fake_forward(
 ) -> Tensor:
     name = "roi_align" if canonical_scale is None else "multilevel_roi_align"
     check.same_device(name, *features, *boxes, levels)
-    count = sum(tensor.shape[0] for tensor in boxes)
-    return empty_maps(features[0], (count, features[0].shape[1], height, width), channels_last)
+    return empty_pooled(features[0], boxes, height, width, channels_last)
 
 
 @fake_kernel("roi_align_backward")
@@ -175,87 +174,21 @@ def _fake_backward(
     canonical_level: float,
 ) -> list[Tensor]:
     check.same_device("roi_align_backward", grad, *boxes, levels)
-    return [
-        empty_maps(grad, (batch_size, grad.shape[1], height, width), bool(layout))
-        for height, width, layout in zip(heights, widths, channels_last, strict=True)
-    ]
+    return empty_gradients(grad, batch_size, heights, widths, channels_last)
 
 
-# ROIAlign is linear in the features and its backward op is the transpose, so each op is the other's
-# derivative. Both schemas end in the same arguments: boxes, levels, and then plain settings.
+def _fast_backward(
+    grad: Tensor, maps: Any, boxes: list[Tensor], levels: Tensor | None, settings: Any
+) -> Any:
+    images, heights, widths, layouts = maps
+    per_image, scales, ratio, aligned, _, _ = settings
+    if len(heights) > 1 or levels is not None or per_image:
+        return _backward_any(grad, *maps, boxes, levels, *settings)
+    shape = images, heights[0], widths[0], bool(layouts[0])
+    return (_backward_one(grad, boxes[0], *shape, scales[0], ratio, aligned),)
 
 
-def _save_sampling(ctx: Any, sampling: Sequence[Any]) -> None:
-    boxes, levels, *ctx.settings = sampling
-    boxes = boxes_to_save(boxes, per_image=ctx.settings[0])
-    ctx.save_for_backward(levels, *boxes)
-    ctx.save_for_forward(levels, *boxes)
-
-
-def _saved_sampling(ctx: Any) -> tuple[Any, ...]:
-    levels, *boxes = ctx.saved_tensors
-    return boxes, levels, *ctx.settings
-
-
-@direct_backward
-class _RoIAlignFunction(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, arguments: Any, boxes: Tensor | None, *features: Tensor) -> Any:
-        pooled = _forward.without_autograd(*arguments)
-        ctx.bins = arguments[1:4]
-        ctx.maps = (
-            features[0].shape[0],
-            [maps.shape[2] for maps in features],
-            [maps.shape[3] for maps in features],
-            [int(check.is_channels_last(maps)) for maps in features],
-        )
-        _save_sampling(ctx, arguments[4:])
-        levels, per_image, scales, ratio, aligned = arguments[5:10]
-        ctx.one_map = None
-        if len(features) == 1 and levels is None and not per_image:
-            images, (height,), (width,), (layout,) = ctx.maps
-            ctx.one_map = (images, height, width, bool(layout), scales[0], ratio, aligned)
-        return pooled
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        saved = ctx.saved_tensors
-        fast = may_use_fast_path(grad, *saved)
-        if fast and ctx.one_map:
-            return None, None, _backward_one(grad, saved[1], *ctx.one_map)
-        levels, *boxes = saved
-        op = _backward_any if fast else _backward
-        return None, None, *op(grad, *ctx.maps, boxes, levels, *ctx.settings)
-
-    @staticmethod
-    def jvp(ctx: Any, _arguments: None, _boxes: None, *tangents: Tensor) -> Any:
-        return _forward(list(tangents), *ctx.bins, *_saved_sampling(ctx))
-
-
-class _RoIAlignBackwardFunction(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, arguments: Any, boxes: Tensor | None, grad: Tensor) -> Any:
-        gradients = _backward.without_autograd(*arguments)
-        ctx.bins = (*grad.shape[2:], check.is_channels_last(grad))
-        ctx.maps = arguments[1:5]
-        _save_sampling(ctx, arguments[5:])
-        return tuple(gradients)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Any:
-        return None, None, _forward(list(grads), *ctx.bins, *_saved_sampling(ctx))
-
-    @staticmethod
-    def jvp(ctx: Any, _arguments: None, _boxes: None, tangent: Tensor) -> Any:
-        return tuple(_backward(tangent, *ctx.maps, *_saved_sampling(ctx)))
-
-
-_forward = Op("roi_align", _RoIAlignFunction.apply, lambda *given: (given[0], given[4]))
-_backward = Op(
-    "roi_align_backward", _RoIAlignBackwardFunction.apply, lambda *given: (given[:1], given[5])
-)
-vmap_over_channels("roi_align")
-vmap_over_channels("roi_align_backward")
+_forward, _backward = differentiable_pair("roi_align", _fast_backward)
 
 
 def _one_map_sampling(boxes: Tensor, scale: float, ratio: int, aligned: bool) -> tuple[Any, ...]:

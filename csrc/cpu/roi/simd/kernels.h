@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/roi/align_grid.h"
+#include "cpu/roi/rotated_taps.h"
 #include "cpu/simd/dispatch.h"
 
 namespace detection_ops::cpu {
@@ -64,6 +65,15 @@ struct RoiKernels {
   void (*align_backward)(const HwcView<const T>& bins, const AxisTaps<T>& rows,
                          const AxisTaps<T>& columns, int channels, const HwcView<T>& map,
                          Span band);
+  // Appends a panel's taps to a buffer that has room for them.
+  void (*rotated_fold)(SampleLattice lattice, const Panel& panel, Patch& patch,
+                       TapBuffer<T>& buffer);
+  void (*clear_bins)(HwcView<T> bins, int height, int width, int channels);
+  // Adds to `bins`.
+  void (*rotated_forward)(HwcView<const T> map, TapList<T> list, int channels, HwcView<T> bins);
+  // Adds to the rows `band` of `map`.
+  void (*rotated_backward)(HwcView<const T> bins, TapList<T> list, int channels, HwcView<T> map,
+                           Span band);
   // `argmax` has adjacent channels, or null data.
   void (*pool_forward)(HwcView<const T> map, int map_width, AxisSpans rows, AxisSpans columns,
                        int channels, HwcView<T> bins, HwcView<int32_t> argmax);

@@ -4,14 +4,17 @@
 
 #include "cpu/roi/simd/roi_align.h"
 #include "cpu/roi/simd/roi_pool.h"
+#include "cpu/roi/simd/rotated_align.h"
+#include "cpu/roi/simd/rotated_fold.h"
 
 namespace detection_ops::cpu {
 namespace {
 
 template <typename T>
 constexpr RoiKernels<T> make_kernels() {
-  RoiKernels<T> kernels = {align_forward<T>, align_small<T>,  align_backward<T>,
-                           pool_forward<T>,  unpool_block<T>, nullptr};
+  RoiKernels<T> kernels = {
+      align_forward<T>,   align_small<T>,      align_backward<T>, rotated_fold<T>, clear_bins<T>,
+      rotated_forward<T>, rotated_backward<T>, pool_forward<T>,   unpool_block<T>, nullptr};
   if constexpr (kHasMaskedScatter<T>) kernels.unpool_masked = unpool_masked<T>;
   return kernels;
 }

@@ -16,8 +16,9 @@ struct WeightedBin {
   Vec<W, kQuadPixels> weights;
 };
 
-// In shared memory. Lanes take kWidth channels each, and all walk the list together.
-template <typename T, int kWidth>
+// In shared memory. Lanes take kWidth channels each, and all walk the list together. With
+// kSubtotals, a list is summed by itself and then added, which keeps a sum of many terms precise.
+template <typename T, int kWidth, bool kSubtotals = false>
 class BinList {
  public:
   using W = Wide<T>;
@@ -38,7 +39,7 @@ class BinList {
     const auto* bins = opaque(reinterpret_cast<const Vec<T, kWidth>*>(grad.at<T>(0, channel)));
     Sum sums[kQuadPixels];
 #pragma unroll
-    for (int i = 0; i < kQuadPixels; ++i) sums[i] = sum_at(i);
+    for (int i = 0; i < kQuadPixels; ++i) sums[i] = kSubtotals ? Sum{} : sum_at(i);
     int done = 0;
 #pragma unroll 1
     for (; count - done > kLoads / 2; done += kLoads) add_bins<kLoads>(done, bins, sums);
@@ -50,9 +51,15 @@ class BinList {
 #pragma unroll
       for (const W value : sum.at) checksum += value;
     }
-    if (!is_finite(checksum)) return add_non_finite(count, bins, sum_at);
+    if (!is_finite(checksum)) {
+      return kSubtotals ? add_non_finite_subtotals(count, bins, sum_at)
+                        : add_non_finite(count, bins, sum_at);
+    }
 #pragma unroll
-    for (int i = 0; i < kQuadPixels; ++i) sum_at(i) = sums[i];
+    for (int i = 0; i < kQuadPixels; ++i) {
+      if constexpr (kSubtotals) cuda::add(sums[i], sum_at(i));
+      sum_at(i) = sums[i];
+    }
   }
 
  private:
@@ -101,6 +108,22 @@ class BinList {
         const W weight = weights_[bin].at[i];
         if (weight != 0) axpy(sum_at(i), weight, values);
       }
+    }
+  }
+
+  // Finite channels of the same vector must round as usual.
+  template <typename SumAt>
+  __device__ __forceinline__ void add_non_finite_subtotals(int count, const Vec<T, kWidth>* bins,
+                                                           const SumAt& sum_at) const {
+#pragma unroll 1
+    for (int i = 0; i < kQuadPixels; ++i) {
+      Sum subtotal = {};
+#pragma unroll 1
+      for (int bin = 0; bin < count; ++bin) {
+        const W weight = weights_[bin].at[i];
+        axpy(subtotal, weight, load_if<kWidth>(weight != 0, bins[offsets_[bin]].at));
+      }
+      cuda::add(sum_at(i), subtotal);
     }
   }
 

@@ -1,7 +1,6 @@
 // ROIAlign's backward pass: picks the design.
 #include "cuda/roi/backward/roi_align.cuh"
 #include "cuda/roi/backward/sorted_scatter.cuh"
-#include "cuda/roi/transpose.cuh"
 
 namespace detection_ops::cuda {
 namespace {
@@ -27,11 +26,7 @@ bool should_sort(const RoiAlignBackward& problem) {
 void solve(const RoiAlignBackward& problem, Context& context) {
   if (problem.rois.count == 0) return clear_gradients(problem, context);
   if (should_sort(problem)) return sort_taps(problem, context);
-  View4d grad = problem.pooled;
-  if (grad.stride_c != 1 && may_transpose(problem) &&
-      variants::transpose_grad.choose(grad.elements() >= tuning::kTransposeGradMinElements)) {
-    grad = transpose({{grad}, 1}, problem.dtype, context).maps[0];
-  }
+  const View4d grad = gradient_to_gather(problem, context);
   const bool narrow =
       variants::narrow.choose(grad.channels <= tuning::kNarrowMaxChannels || is_sparse(problem));
   (narrow ? gather_narrow : gather_wide)(problem, grad, context);

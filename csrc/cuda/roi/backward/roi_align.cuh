@@ -3,6 +3,7 @@
 
 #include "cuda/roi/backward/schedule.cuh"
 #include "cuda/roi/channels.cuh"
+#include "cuda/roi/transpose.cuh"
 #include "cuda/roi/variants.h"
 
 namespace detection_ops::cuda {
@@ -29,6 +30,15 @@ inline bool may_transpose(const RoiProblem& problem) {
   return pooled.channels >= tuning::kNhwcMinChannels &&
          (pixels * pooled.channels >= tuning::kTransposeGradMinMapElements ||
           pooled.count * pooled.area() <= pixels);
+}
+
+// The pooled gradient, or a copy in NHWC where that pays.
+inline View4d gradient_to_gather(const RoiProblem& problem, Context& context) {
+  const View4d& grad = problem.pooled;
+  const bool transposes =
+      grad.stride_c != 1 && may_transpose(problem) &&
+      variants::transpose_grad.choose(grad.elements() >= tuning::kTransposeGradMinElements);
+  return transposes ? transpose({{grad}, 1}, problem.dtype, context).maps[0] : grad;
 }
 
 // Whether to load `width` channels at a time, with 32-bit offsets.

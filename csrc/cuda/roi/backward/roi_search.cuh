@@ -1,6 +1,7 @@
 // How a block of a backward pass finds the ROIs that overlap its tile.
 #pragma once
 
+#include "core/roi/rotated_grid.h"
 #include "cuda/roi/backward/loose_grid.cuh"
 
 namespace detection_ops::cuda {
@@ -23,7 +24,10 @@ struct PlaneRange {
 // ROIs that an earlier launch has decoded.
 struct DecodedRois {
   int count;
-  Edges* edges;  // of each ROI's columns, then of its rows
+  union {
+    Edges* edges;             // of each upright ROI's columns, then of its rows
+    SampleLattice* lattices;  // of each rotated one
+  };
   TileRange* tiles;
   // At most one of these narrows the search down.
   PlaneRange* plane_ranges;

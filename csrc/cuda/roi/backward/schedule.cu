@@ -56,6 +56,9 @@ __device__ __forceinline__ bool merge_deltas(const GlobalDeltas& global, int own
   return true;
 }
 
+template <typename Grid>
+constexpr bool kIsRotated = std::is_same_v<Grid, RotatedGrid>;
+
 // A thread decodes an ROI. If there is to be a work list, the last block then builds it. Bound by
 // latency.
 template <typename Grid>
@@ -75,12 +78,17 @@ __global__ void __launch_bounds__(kThreads)
   const int k = first + threadIdx.x;
   int plane = kNoPlane;
   if (threadIdx.x < own) {
-    const Roi roi = batch[k];
-    const Footprint footprint = footprint_of(grid, roi, schedule.tiles.gradients().maps[roi.level]);
+    const auto roi = batch.at<typename Grid::RoiType>(k);
+    const View4d& maps = schedule.tiles.gradients().maps[roi.level];
+    const Footprint footprint = footprint_of(grid, roi, maps);
     const TileRange range = schedule.tiles.range_of(roi, footprint);
     if (roi.status == RoiStatus::kValid) plane = batch.decoder.plane_of(roi);
-    rois.edges[int64_t{2} * k] = {roi.x1, roi.x2};
-    rois.edges[int64_t{2} * k + 1] = {roi.y1, roi.y2};
+    if constexpr (kIsRotated<Grid>) {
+      rois.lattices[k] = {grid, roi, maps};
+    } else {
+      rois.edges[int64_t{2} * k] = {roi.x1, roi.x2};
+      rois.edges[int64_t{2} * k + 1] = {roi.y1, roi.y2};
+    }
     rois.tiles[k] = range;
     if (schedule.covered) mark_covered(schedule, roi.level, range);
     if (cells.keys) {
@@ -180,7 +188,11 @@ Schedule make_schedule(const RoiProblem& problem, const Grid& grid, const TileSh
     workspace.add(global.rois, 1);
   }
   const int64_t zeroed_bytes = workspace.bytes();
-  workspace.add(rois.edges, int64_t{2} * source.count);
+  if constexpr (kIsRotated<Grid>) {
+    workspace.add(rois.lattices, source.count);
+  } else {
+    workspace.add(rois.edges, int64_t{2} * source.count);
+  }
   workspace.add(rois.tiles, source.count);
   if (binned) {
     workspace.add(cells.keys, source.count);
@@ -208,6 +220,8 @@ Schedule make_schedule(const RoiProblem& problem, const Grid& grid, const TileSh
 }
 
 template Schedule make_schedule(const RoiProblem&, const AlignGrid&, const TileShape&, bool,
+                                Context&);
+template Schedule make_schedule(const RoiProblem&, const RotatedGrid&, const TileShape&, bool,
                                 Context&);
 template Schedule make_schedule(const RoiProblem&, const PoolGrid&, const TileShape&, bool,
                                 Context&);

@@ -1,4 +1,4 @@
-// What the backward passes of both ROI ops share: which block does what.
+// What the backward passes of the ROI ops share: which block does what.
 //
 // They gather instead of scattering. A block owns a tile of pixels for a slab of channels, finds
 // the ROIs that overlap it, adds them up in a fixed order and writes the sums. So the gradient
@@ -110,8 +110,8 @@ struct Schedule {
   }
 };
 
-// Queues all that comes before the gather kernel. `Grid` is AlignGrid or PoolGrid. If the
-// caller may transpose the pooled gradient, it is left the scratch memory for that.
+// Queues all that comes before the gather kernel. `Grid` is AlignGrid, RotatedGrid or PoolGrid. If
+// the caller may transpose the pooled gradient, it is left the scratch memory for that.
 template <typename Grid>
 Schedule make_schedule(const RoiProblem& problem, const Grid& grid, const TileShape& shape,
                        bool may_transpose, Context& context);

@@ -77,7 +77,9 @@ class TileGrid {
   }
 
   // The tiles that an ROI's footprint overlaps.
-  __device__ __forceinline__ TileRange range_of(const Roi& roi, const Footprint& footprint) const {
+  template <typename RoiType>
+  __device__ __forceinline__ TileRange range_of(const RoiType& roi,
+                                                const Footprint& footprint) const {
     const Level& own = levels_[roi.level];
     const int top = own.first_row + roi.image * own.by_down.value();
     return {{top + (footprint.rows.begin >> shape_.height_bits),

@@ -1,4 +1,4 @@
-// The forward pass of both ROI ops: picks the kernel that suits the maps.
+// The forward pass of the upright ROI ops: picks the kernel that suits the maps.
 #pragma once
 
 #include "cuda/roi/forward/direct.cuh"
@@ -42,16 +42,14 @@ void run_forward(const RoiProblem& problem, const Pooler& pooler, int max_pixels
                  Context& context) {
   const View4d& pooled = problem.pooled;
   PoolerLimits limits = {};
-  int64_t nchw_pixels = 0;
   for (int level = 0; level < problem.features.levels; ++level) {
-    const View4d& maps = problem.features.maps[level];
-    const PoolerLimits own = pooler.limits(maps);
+    const PoolerLimits own = pooler.limits(problem.features.maps[level]);
     limits = {max(limits.table_bytes, own.table_bytes), max(limits.columns, own.columns)};
-    if (maps.stride_c != 1) nchw_pixels += clamp(maps.area() * maps.count, 1, int64_t{1} << 50);
   }
   if (try_small_outputs<T>(problem, pooler, limits, context)) return;
   if (can_pool_nhwc(pooled, limits)) {
     const bool suits = suits_pool_nhwc(pooled);
+    const int64_t nchw_pixels = pixels_to_transpose(problem.features);
     if (nchw_pixels == 0 && variants::nhwc.choose(suits)) {
       return pool_nhwc<T>(problem, problem.features, pooler, limits, context);
     }

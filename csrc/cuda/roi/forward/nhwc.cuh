@@ -119,12 +119,7 @@ template <typename T, typename Pooler>
 void pool_nhwc(const RoiProblem& problem, const Pyramid& features, const Pooler& pooler,
                const PoolerLimits& limits, Context& context) {
   constexpr int kWidth = 16 / sizeof(T);
-  bool vectors = true;
-  for (int level = 0; level < features.levels; ++level) {
-    vectors &=
-        is_vectorizable<T>(features.maps[level], kWidth) && fits_32_bits(features.maps[level]);
-  }
-  if (vectors && variants::nhwc_vectors.choose(true)) {
+  if (reads_vectors<T>(features, kWidth) && variants::nhwc_vectors.choose(true)) {
     return launch_nhwc<T, kWidth>(problem, features, pooler, limits, context);
   }
   launch_nhwc<T, 1>(problem, features, pooler, limits, context);
