@@ -1,4 +1,4 @@
-// ROIAlign and ROIPool, forward and backward.
+// ROIAlign, upright and rotated, and ROIPool, forward and backward.
 #include <cmath>
 #include <stdexcept>
 
@@ -24,8 +24,25 @@ void add_corners(Trial& trial, std::vector<double>& row) {
   }
 }
 
-RoiSource draw_rois(Trial& trial, int levels) {
+// Likewise, and some are turned by whole quarters. Corners need not make a rectangle.
+void add_rotated(Trial& trial, BoxFormat format, std::vector<double>& row) {
+  if (format == BoxFormat::kXyxyxyxy) {
+    add_corners(trial, row);
+    return add_corners(trial, row);
+  }
+  const double x = trial.between(-15, kImageSide);
+  const double y = trial.between(-15, kImageSide / 2);
+  const double side = trial.any({-20.0, 0.0, 1.0, 12.0, 30.0, 60.0, 150.0, 1e9});
+  const bool whole = trial.one_in(3);
+  const double angle = whole ? 90 * trial.below(5) : trial.between(-400, 400);
+  for (const double field : {x, y, trial.between(0, side), trial.between(0, side), angle}) {
+    row.push_back(trial.one_in(20) ? trial.hostile() : whole ? std::floor(field) : field);
+  }
+}
+
+RoiSource draw_rois(Trial& trial, int levels, BoxFormat format) {
   RoiSource source{};
+  source.format = format;
   const DType dtype = trial.one_in(4) ? DType::kInt32 : trial.any(kFloatingTypes);
   const bool per_image = trial.one_in(3);
   for (int image = 0; image < (per_image ? kImages : 1); ++image) {
@@ -33,9 +50,9 @@ RoiSource draw_rois(Trial& trial, int levels) {
     std::vector<double> rows;
     for (int row = 0; row < count; ++row) {
       if (!per_image) rows.push_back(trial.one_in(10) ? -1 : trial.below(kImages));
-      add_corners(trial, rows);
+      is_rotated(format) ? add_rotated(trial, format, rows) : add_corners(trial, rows);
     }
-    source.tables.push_back({trial.input_2d(dtype, rows, per_image ? 4 : 5),
+    source.tables.push_back({trial.input_2d(dtype, rows, field_count(format) + (per_image ? 0 : 1)),
                              per_image ? image : BoxTable::kImageInRow, source.count});
     source.count += count;
   }
@@ -54,7 +71,7 @@ RoiSource draw_rois(Trial& trial, int levels) {
   return source;
 }
 
-RoiProblem draw_problem(Trial& trial, Pass pass, int levels) {
+RoiProblem draw_problem(Trial& trial, Pass pass, int levels, BoxFormat format) {
   RoiProblem problem{};
   problem.op = "roi_op";
   problem.dtype = trial.each(kFloatingTypes);
@@ -80,7 +97,7 @@ RoiProblem draw_problem(Trial& trial, Pass pass, int levels) {
     problem.features.maps[level] =
         maps({kImages, channels, height >> level, width >> level}, Pass::kForward);
   }
-  problem.rois = draw_rois(trial, levels);
+  problem.rois = draw_rois(trial, levels, format);
   const int bin_rows = ceil_div(trial.any({1, 2, 7}), shrink);
   const int bin_columns = trial.any({1, 5, 11});
   problem.pooled = maps({problem.rois.count, channels, bin_rows, bin_columns}, Pass::kBackward);
@@ -88,15 +105,26 @@ RoiProblem draw_problem(Trial& trial, Pass pass, int levels) {
 }
 
 template <typename Problem>
-Problem draw_align(Trial& trial, Pass pass) {
-  const RoiProblem common = draw_problem(trial, pass, trial.any({1, 1, 3}));
+Problem draw_align(Trial& trial, Pass pass, BoxFormat format = BoxFormat::kXyxy) {
+  const RoiProblem common = draw_problem(trial, pass, trial.any({1, 1, 3}), format);
   const int sampling_ratio = trial.any({0, 0, 1, 2, 9, std::numeric_limits<int>::max()});
   return {common, {common.pooled.height, common.pooled.width, sampling_ratio, trial.one_in(2)}};
 }
 
 template <typename Problem>
+Problem draw_rotated(Trial& trial, Pass pass) {
+  const BoxFormat format = trial.any(
+      {BoxFormat::kCxcywhr, BoxFormat::kXywhr, BoxFormat::kXyxyxyxy, BoxFormat::kCxcywha});
+  auto problem = draw_align<Problem>(trial, pass, format);
+  // Every sample is visited, so thousands in each bin would be slow under an emulator.
+  if (problem.pooled.channels > 1)
+    problem.grid.sampling_ratio = min(problem.grid.sampling_ratio, 3);
+  return problem;
+}
+
+template <typename Problem>
 Problem draw_pool(Trial& trial, Pass pass) {
-  const RoiProblem common = draw_problem(trial, pass, 1);
+  const RoiProblem common = draw_problem(trial, pass, 1, BoxFormat::kXyxy);
   return {common, {common.pooled.height, common.pooled.width}, {}};
 }
 
@@ -139,6 +167,18 @@ OPS_CASE(roi_align_swept, trial) {
 
 OPS_CASE(roi_align_backward, trial) {
   const auto problem = draw_align<RoiAlignBackward>(trial, Pass::kBackward);
+  cpu::solve(problem);
+  for (const View4d& gradient : problem.features.maps) trial.record(problem.dtype, gradient);
+}
+
+OPS_CASE(roi_align_rotated, trial) {
+  const auto problem = draw_rotated<RotatedAlignForward>(trial, Pass::kForward);
+  cpu::solve(problem);
+  trial.record(problem.dtype, problem.pooled);
+}
+
+OPS_CASE(roi_align_rotated_backward, trial) {
+  const auto problem = draw_rotated<RotatedAlignBackward>(trial, Pass::kBackward);
   cpu::solve(problem);
   for (const View4d& gradient : problem.features.maps) trial.record(problem.dtype, gradient);
 }
