@@ -70,6 +70,18 @@ head:
 iou:
   pairs: {image_size: [200, 200], rows: {count: 7}, columns: {count: 40}}
 """
+ROTATED_POOLING = """\
+rotated_pooling:
+  adaptive: &rotated
+    images: 2
+    image_size: [64, 96]
+    features: {channels: 20, strides: [4]}
+    boxes: {count: 10, side: [8, 60]}
+    output_size: [2, 3]
+    aligned: true
+    rows: [{}, {direction: bwd, layout: nhwc, dtype: float64}]
+  fixed: {<<: *rotated, sampling_ratio: 2, aligned: false, rows: [{dtype: bfloat16}]}
+"""
 PASTE = """\
 paste:
   values: &paste {image_size: [40, 61], boxes: {count: 6, side: [8, 40]}, max_fills: 1000000}

@@ -5,15 +5,15 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.benchmark.samples import BOX_OPS, CLIFFS, MODELS, PASTE
+from tests.benchmark.samples import BOX_OPS, CLIFFS, MODELS, PASTE, ROTATED_POOLING
 
 pytest.importorskip("msgspec")
 pytest.importorskip("torchvision")
 pytest.importorskip("yaml")
 
-from benchmarks import roi
 from benchmarks.boxes import nms
 from benchmarks.harness import implementations
+from benchmarks.roi import pooling
 
 
 def tamper(monkeypatch, library, op, change):
@@ -93,9 +93,25 @@ def test_a_wrong_result_on_a_cliff_is_reported(bench, tiny, monkeypatch, row, op
     assert [row["failures"]["detection_ops"][:12] for row in rows.values()] == ["wrong result"]
 
 
+@pytest.mark.parametrize("wrong", [False, True])
+def test_rotated_pooling_is_timed_unless_its_angles_go_the_wrong_way(
+    bench, tiny, monkeypatch, wrong
+):
+    tiny.write_text(ROTATED_POOLING)
+    ops = implementations.LIBRARIES["detection_ops"]
+    signs, real = torch.tensor([1, 1, 1, 1, 1, -1 if wrong else 1]), ops.roi_align_rotated
+    monkeypatch.setattr(
+        ops, "roi_align_rotated", lambda x, rois, *rest: real(x, rois * signs, *rest)
+    )
+    status, rows = bench()
+    assert status == wrong
+    assert [list(row["failures"]) for row in rows.values()] == [["detection_ops"] * wrong] * 3
+    assert all(bool(row["speedup"]) != wrong for row in rows.values())
+
+
 def test_ours_only_runs_no_peer_and_no_check_and_says_so(bench, monkeypatch, capsys):
     tamper(monkeypatch, "detection_ops", "roi_pool", torch.neg)
-    monkeypatch.setattr(roi, "PoolingCheck", lambda *_, **__: pytest.fail("made a reference"))
+    monkeypatch.setattr(pooling, "PoolingCheck", lambda *_, **__: pytest.fail("made a reference"))
     status, rows = bench("--filter", "pool|plain", "--ours-only")
     assert status == 0
     assert [list(row["measurements"]) for row in rows.values()] == [["detection_ops"]] * 3

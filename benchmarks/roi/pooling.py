@@ -18,7 +18,6 @@ import torchvision
 from msgspec import Meta
 from torch import Tensor
 
-from benchmarks import roi_pool_reference
 from benchmarks.harness import onnx_peer, openvino_peer, peers
 from benchmarks.harness.checks import Deferred, WrongResultError, compare_values
 from benchmarks.harness.implementations import LIBRARIES, autocast_for, backward, random_gradient
@@ -35,6 +34,7 @@ from benchmarks.harness.workload import (
     Variant,
     check_size,
 )
+from benchmarks.roi import pool_reference
 
 _LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
 _SAMPLED_CHANNELS = 16
@@ -158,11 +158,7 @@ class Pooling(MultiRow, kw_only=True):
         }
 
     def case(self, inputs: PoolingInputs, variant: PoolingVariant, seed: int) -> Case:
-        dtype, layout = getattr(torch, variant.dtype), _LAYOUTS[variant.layout]
-        features = [f.to(dtype).contiguous(memory_format=layout) for f in inputs.features]
-        # Boxes stay float32 beside half-precision features, as they do in a detector.
-        boxes = [b.to(torch.promote_types(dtype, torch.float32)) for b in inputs.boxes]
-        inputs = replace(inputs, features=features, boxes=boxes)
+        inputs = inputs.converted(variant)
         return _forward(inputs, variant) if variant.direction == "fwd" else _backward(inputs, seed)
 
 
@@ -170,17 +166,28 @@ class Pooling(MultiRow, kw_only=True):
 class PoolingInputs:
     spec: Pooling
     features: list[Tensor]  # one map for each of spec.strides
-    boxes: list[Tensor]  # xyxy, one tensor for each image
+    boxes: list[Tensor]  # one tensor for each image
+
+    def converted(self, variant: PoolingVariant) -> PoolingInputs:
+        dtype, layout = getattr(torch, variant.dtype), _LAYOUTS[variant.layout]
+        features = [f.to(dtype).contiguous(memory_format=layout) for f in self.features]
+        # Boxes stay float32 beside half-precision features, as they do in a detector.
+        boxes = [b.to(torch.promote_types(dtype, torch.float32)) for b in self.boxes]
+        return replace(self, features=features, boxes=boxes)
 
     @property
     def rois(self) -> Tensor:
-        """Rows of (image, x1, y1, x2, y2)."""
+        """Rows of an image and a box."""
         pad = torch.nn.functional.pad
         return torch.cat([pad(boxes, (1, 0), value=i) for i, boxes in enumerate(self.boxes)])
 
     @property
     def output_shape(self) -> tuple[int, int, int, int]:
         return (sum(map(len, self.boxes)), self.features[0].shape[1], *self.spec.bins)
+
+
+# Pools float64 inputs, differentiably.
+Reference = Callable[[PoolingInputs], Tensor]
 
 
 def _feature_map(
@@ -212,9 +219,8 @@ def _forward(inputs: PoolingInputs, variant: PoolingVariant) -> Case:
         builders |= peers.if_installed(
             {ONNX_RUNTIME: partial(_onnx_call, inputs), OPENVINO: partial(_openvino_call, inputs)}
         )
-    rois, channels, _, _ = inputs.output_shape
-    moved = (_pixels_read(inputs) * channels + math.prod(inputs.output_shape)) * first.itemsize
-    check = Deferred(partial(PoolingCheck, inputs, gradient=None))
+    rois, moved = inputs.output_shape[0], bytes_moved_forward(inputs, _reference)
+    check = Deferred(partial(PoolingCheck, inputs, _reference, gradient=None))
     return Case(inputs.spec.op, rois, moved, check, builders, partial(autocast_for, first))
 
 
@@ -230,7 +236,7 @@ def _backward(inputs: PoolingInputs, seed: int) -> Case:
         for name, ops in LIBRARIES.items()
     }
     moved = gradient.nbytes + sum(features.nbytes for features in inputs.features)
-    check = Deferred(partial(PoolingCheck, inputs, gradient))
+    check = Deferred(partial(PoolingCheck, inputs, _reference, gradient))
     return Case(inputs.spec.op, len(gradient), moved, check, builders)
 
 
@@ -290,7 +296,9 @@ class PoolingCheck:
     It covers every ROI and pixel of a sample of channels, always with the first and the last.
     """
 
-    def __init__(self, inputs: PoolingInputs, gradient: Tensor | None) -> None:
+    def __init__(
+        self, inputs: PoolingInputs, reference: Reference, gradient: Tensor | None
+    ) -> None:
         count = inputs.features[0].shape[1]
         drawn = torch.randperm(count, generator=torch.Generator().manual_seed(0))
         self._channels = sorted({0, count - 1, *drawn[: _SAMPLED_CHANNELS - 2].tolist()})
@@ -299,11 +307,11 @@ class PoolingCheck:
         self._expected: Sequence[Tensor]
         if gradient is None:
             self._shapes = [list(inputs.output_shape)]
-            self._expected = [_reference(sample)]
+            self._expected = [reference(sample)]
         else:
             self._shapes = [list(features.shape) for features in inputs.features]
             sampled = gradient[:, self._channels]
-            self._expected = _reference_gradients(sample, sampled)
+            self._expected = _gradients(sample, reference, sampled)
 
     def __call__(self, results: Sequence[Tensor], exact: bool) -> None:
         shapes = [list(result.shape) for result in results]
@@ -324,27 +332,31 @@ def _in_float64(inputs: PoolingInputs, channels: list[int]) -> PoolingInputs:
 
 
 def _reference(inputs: PoolingInputs) -> Tensor:
-    """Pool float64 inputs, differentiably."""
     if inputs.spec.op == "roi_pool":
         scale = 1 / inputs.spec.strides[0]
-        return roi_pool_reference.roi_pool(inputs.features[0], inputs.rois, inputs.spec.bins, scale)
+        return pool_reference.roi_pool(inputs.features[0], inputs.rois, inputs.spec.bins, scale)
     return _call(torchvision.ops, inputs)()
 
 
-def _reference_gradients(inputs: PoolingInputs, gradient: Tensor) -> Sequence[Tensor]:
+def _gradients(inputs: PoolingInputs, reference: Reference, gradient: Tensor) -> Sequence[Tensor]:
     def forward(*features: Tensor) -> Tensor:
-        return _reference(replace(inputs, features=list(features)))
+        return reference(replace(inputs, features=list(features)))
 
     return backward(forward, inputs.features, gradient)()
 
 
-def _pixels_read(inputs: PoolingInputs) -> int:
+def bytes_moved_forward(inputs: PoolingInputs, reference: Reference) -> int:
+    read = _pixels_read(inputs, reference) * inputs.output_shape[1]
+    return (read + math.prod(inputs.output_shape)) * inputs.features[0].itemsize
+
+
+def _pixels_read(inputs: PoolingInputs, reference: Reference) -> int:
     """Count the feature pixels on which the output depends."""
     inputs = _in_float64(inputs, [0])
     if inputs.spec.op == "roi_pool":
         scale = 1 / inputs.spec.strides[0]
-        return roi_pool_reference.pixels_covered(inputs.features[0], inputs.rois, scale)
+        return pool_reference.pixels_covered(inputs.features[0], inputs.rois, scale)
     # No interpolation weight is negative, so exactly the pixels read get a gradient.
     ones = inputs.features[0].new_ones(inputs.output_shape)
-    gradients = _reference_gradients(inputs, ones)
+    gradients = _gradients(inputs, reference, ones)
     return sum(int(gradient.count_nonzero()) for gradient in gradients)

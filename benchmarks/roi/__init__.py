@@ -1,0 +1,1 @@
+"""The ROI ops: a module for each config section, and their references."""
