@@ -45,7 +45,7 @@ struct RotatedGrid {
   }
 };
 
-struct Point {
+struct Position {
   double y;
   double x;
 };
@@ -53,8 +53,8 @@ struct Point {
 // The positions of the samples that read some pixels. They reach one pixel past the outer centres,
 // at a map's edges too.
 struct Window {
-  Point low;
-  Point high;
+  Position low;
+  Position high;
 
   OPS_INLINE static Window around(Span rows, Span columns) {
     // A sample exactly on the map's limit counts, whichever way its position was rounded.
@@ -63,7 +63,7 @@ struct Window {
             {rows.end + kSlack, columns.end + kSlack}};
   }
 
-  OPS_INLINE bool contains(Point point) const {
+  OPS_INLINE bool contains(Position point) const {
     return point.y >= low.y && point.y <= high.y && point.x >= low.x && point.x <= high.x;
   }
 };
@@ -152,19 +152,19 @@ class SampleLattice {
   }
 
   // Where a row passes the middle of the ROI's width.
-  OPS_INLINE Point origin_of(int row) const {
+  OPS_INLINE Position origin_of(int row) const {
     const double offset = rows_.offset(row);
     return {centre_.y + offset * cos_, centre_.x - offset * sin_};
   }
 
-  OPS_INLINE Point position(Point origin, int column) const {
+  OPS_INLINE Position position(Position origin, int column) const {
     const double offset = columns_.offset(column);
     return {origin.y + offset * sin_, origin.x + offset * cos_};
   }
 
   // Exactly those of a row's `columns` that are in the window. They are adjacent, as rounding keeps
   // the positions monotonic. The result's size is never negative.
-  OPS_INLINE Span clip(Point origin, Span columns, const Window& window) const {
+  OPS_INLINE Span clip(Position origin, Span columns, const Window& window) const {
     if (columns.empty()) return {0, 0};
     if (is_inside(origin, columns.begin, window) && is_inside(origin, columns.end - 1, window))
       return columns;
@@ -175,22 +175,22 @@ class SampleLattice {
     return columns;
   }
 
-  OPS_INLINE Point clamped(Point position) const {
+  OPS_INLINE Position clamped(Position position) const {
     return {clamp(position.y, 0, height_ - 1), clamp(position.x, 0, width_ - 1)};
   }
 
   // For a clamped position. The weights add up to the sample's share of its bin.
   template <typename W>
-  OPS_INLINE BilinearTaps<W> taps(Point position) const {
+  OPS_INLINE BilinearTaps<W> taps(Position position) const {
     return {linear_taps<W>(position.y, share_), linear_taps<W>(position.x)};
   }
 
  private:
-  OPS_INLINE bool is_inside(Point origin, int column, const Window& window) const {
+  OPS_INLINE bool is_inside(Position origin, int column, const Window& window) const {
     return window.contains(position(origin, column));
   }
 
-  OPS_INLINE Span project(const Window& window, const LatticeAxis& axis, Point direction) const {
+  OPS_INLINE Span project(const Window& window, const LatticeAxis& axis, Position direction) const {
     const double top = (window.low.y - centre_.y) * direction.y;
     const double bottom = (window.high.y - centre_.y) * direction.y;
     const double left = (window.low.x - centre_.x) * direction.x;
@@ -200,7 +200,7 @@ class SampleLattice {
                       max(top, bottom) + max(left, right));
   }
 
-  Point centre_;
+  Position centre_;
   double cos_;
   double sin_;
   double share_;

@@ -20,7 +20,7 @@ struct SampleRow {
   double x_weights[2][Panel::kMaxColumns];
 
   // In whole vectors, which the compiler makes of the inner loops. Clamping makes the surplus safe.
-  OPS_INLINE void fill(const SampleLattice& lattice, Point origin, Span columns) {
+  OPS_INLINE void fill(const SampleLattice& lattice, Position origin, Span columns) {
     constexpr int kLanes = clamp(OPS_VECTOR_BYTES / int{sizeof(int)}, 1, 8);
     static_assert(Panel::kMaxColumns % kLanes == 0);
     for (int first = 0; first < columns.size(); first += kLanes) {
@@ -28,7 +28,8 @@ struct SampleRow {
       double xs[kLanes];
       OPS_NO_UNROLL
       for (int lane = 0; lane < kLanes; ++lane) {
-        const Point point = lattice.clamped(lattice.position(origin, columns.begin + first + lane));
+        const Position point =
+            lattice.clamped(lattice.position(origin, columns.begin + first + lane));
         ys[lane] = point.y;
         xs[lane] = point.x;
       }

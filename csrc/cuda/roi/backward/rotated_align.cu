@@ -55,7 +55,7 @@ class Patches {
     const int column = patch.columns.begin + static_cast<int>(within % patch.columns.size());
 
     const SampleLattice& lattice = lattices[rois_[slot]];
-    const Point position = lattice.position(lattice.origin_of(row), column);
+    const Position position = lattice.position(lattice.origin_of(row), column);
     if (!lattice.map_window().contains(position)) return TileSample<W>::none();
     BilinearTaps<W> taps = lattice.taps<W>(lattice.clamped(position));
     taps.y.low -= tile.rows.begin;

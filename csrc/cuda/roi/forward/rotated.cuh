@@ -30,7 +30,7 @@ struct Stencil {
   int y;
   int x;
 
-  __device__ __forceinline__ static Stencil at(const SampleLattice& lattice, Point position) {
+  __device__ __forceinline__ static Stencil at(const SampleLattice& lattice, Position position) {
     const auto [down, across] = lattice.taps<W>(lattice.clamped(position));
     return {{down.weights[0] * across.weights[0], down.weights[0] * across.weights[1],
              down.weights[1] * across.weights[0], down.weights[1] * across.weights[1]},
@@ -59,7 +59,7 @@ __device__ __forceinline__ Vec<W, kWidth> pool_clipped(const PlacedLattice& roi,
   Vec<W, kWidth> bin = splat<kWidth>(roi.fill<W>());
 #pragma unroll 1
   for (int row = rows.begin; row < rows.end; ++row) {
-    const Point origin = lattice.origin_of(row);
+    const Position origin = lattice.origin_of(row);
     const Span line = lattice.clip(origin, columns, lattice.map_window());
     Vec<W, kWidth> sum = {};
 #pragma unroll 1

@@ -70,8 +70,9 @@ __device__ __forceinline__ Stencil<W> stencil_in_run(const SampleLattice& lattic
   const int bin = fast_divide(line, down);
   if (bin >= run.size()) return {};
   const auto [bin_row, bin_column] = plan.by_width.divmod(run.begin + bin);
-  const Point position = lattice.position(lattice.origin_of(bin_row * down + (line - bin * down)),
-                                          bin_column * across + (index - line * across));
+  const Position position =
+      lattice.position(lattice.origin_of(bin_row * down + (line - bin * down)),
+                       bin_column * across + (index - line * across));
   return lattice.map_window().contains(position) ? Stencil<W>::at(lattice, position) : Stencil<W>{};
 }
 
