@@ -76,6 +76,7 @@ class RotatedSuppression(YardstickRow):
 
     section = "rotated_nms"
     position = 2.1
+    peers = False  # torchvision has no such op
 
     iou_threshold: Fraction
     image_size: ImageSize | None = None

@@ -70,6 +70,14 @@ head:
 iou:
   pairs: {image_size: [200, 200], rows: {count: 7}, columns: {count: 40}}
 """
+ROTATED_BOXES = """\
+rotated_iou:
+  pairs: {image_size: [200, 200], boxes: {count: 47}, rows: 7}
+rotated_nms:
+  clustered: &nms {image_size: [200, 200], boxes: {count: 300}, iou_threshold: 0.3}
+  gaussian: {<<: *nms, metric: probiou}
+  harbour: {harbour: {count: 200, ships: 20, aspect: 10}, iou_threshold: 0.5}
+"""
 ROTATED_POOLING = """\
 rotated_pooling:
   adaptive: &rotated

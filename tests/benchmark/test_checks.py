@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.benchmark.samples import BOX_OPS, CLIFFS, MODELS, PASTE, ROTATED_POOLING
+from tests.benchmark.samples import BOX_OPS, CLIFFS, MODELS, PASTE, ROTATED_BOXES, ROTATED_POOLING
 
 pytest.importorskip("msgspec")
 pytest.importorskip("torchvision")
@@ -91,6 +91,20 @@ def test_a_wrong_result_on_a_cliff_is_reported(bench, tiny, monkeypatch, row, op
     status, rows = bench("--filter", row)
     assert status == 1
     assert [row["failures"]["detection_ops"][:12] for row in rows.values()] == ["wrong result"]
+
+
+@pytest.mark.parametrize("wrong", [False, True])
+@pytest.mark.parametrize(
+    ("op", "count", "change"),
+    [("box_iou", 1, lambda iou: iou * 1.01), ("nms", 3, lambda kept: kept[:-1])],
+)
+def test_rotated_boxes_are_timed_unless_wrong(bench, tiny, monkeypatch, op, count, change, wrong):
+    tiny.write_text(ROTATED_BOXES)
+    if wrong:
+        tamper(monkeypatch, "detection_ops", op, change)
+    status, rows = bench("--filter", op.removeprefix("box_"))
+    assert status == wrong
+    assert [bool(row["measurements"]) for row in rows.values()] == [not wrong] * count
 
 
 @pytest.mark.parametrize("wrong", [False, True])
