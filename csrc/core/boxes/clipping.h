@@ -22,9 +22,11 @@ OPS_INLINE V magnitude(const V& value) {
   return fast_max(value, -value);
 }
 
+// NaN, from an overflow, gives `low` on both devices: `max` keeps its first operand, and a GPU's
+// keeps the number.
 template <typename V>
 OPS_INLINE V fast_clamp(const V& value, const V& low, const V& high) {
-  return fast_min(fast_max(value, low), high);
+  return fast_min(fast_max(low, value), high);
 }
 
 // The separating axis test, as an upper bound on the intersection: each box's share of the upright
