@@ -137,3 +137,11 @@ def test_paired_rows_of_several_tiles_and_images(device):
 def test_large_integers_are_exact(device):
     boxes = torch.tensor([[2**40, 2**40, 4, 2, 0], [2**40 + 1, 2**40, 2, 2, 90]], device=device)
     assert ops.box_iou(boxes, boxes, "cxcywhr").tolist() == [[1, 0.5], [0.5, 1]]
+
+
+def test_an_edge_that_overflows_float32_is_still_clipped(device):
+    first = floats([[-5e-4, -8.397367e37, 1e-3, 1.6794735e38, 0]], device)
+    second = floats([[1.47e-39, 1.2070165e37, 1, 3.4028235e38, 180]], device)
+    found = ops.box_iou(first, second, "xywhr", metric="iof")
+    # The second reaches up and left from its corner, over half of the first's width.
+    assert found.item() == pytest.approx((8.397367e37 + 1.2070165e37) / 1.6794735e38 / 2, abs=1e-6)
