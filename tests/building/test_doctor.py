@@ -58,6 +58,8 @@ def test_a_sound_build_passes(package):
     compiler = read_record(package).compiler
     for fact in (compiler, torch.__version__, detection_ops.simd_path(), "Ops on cpu"):
         assert fact in text
+    rows = [line.split() for line in text.splitlines()]
+    assert all([*name.split(), "ok"] in rows for name in examples.EXAMPLES)
 
 
 @pytest.mark.parametrize(

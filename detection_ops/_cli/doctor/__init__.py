@@ -124,4 +124,6 @@ def _try_ops() -> list[Finding]:
 
 
 def _print_section(title: str, rows: Iterator[tuple[str, str]]) -> None:
-    print(title, *(f"  {name:22}{text}" for name, text in rows), "", sep="\n", flush=True)
+    table = list(rows)
+    width = max([20, *(len(name) for name, _ in table)]) + 2
+    print(title, *(f"  {name:{width}}{text}" for name, text in table), "", sep="\n", flush=True)
