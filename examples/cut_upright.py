@@ -68,9 +68,12 @@ def main() -> None:
         parser.error("a --box must be finite, with sides of a pixel or more")
 
     if options.photo:
-        # Given a path, Pillow scrambles an uncompressed TIFF that is stored sideways.
-        with open(options.photo, "rb") as file:
-            photo = ImageOps.exif_transpose(Image.open(file)).convert("RGB")
+        try:
+            # Given a path, Pillow scrambles an uncompressed TIFF that is stored sideways.
+            with open(options.photo, "rb") as file:
+                photo = ImageOps.exif_transpose(Image.open(file)).convert("RGB")
+        except OSError as error:
+            parser.error(f"--photo: {error}")
     else:
         photo = Image.fromarray(skimage.data.coffee())
     crops = [cut_upright(photo, box) for box in boxes]
