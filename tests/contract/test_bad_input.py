@@ -81,6 +81,22 @@ def test_quantized_tensors(device, name, argument, fault):
     assert message == f"{OPS[name].name}: {argument} {expected}"
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda boxes: ops.nms(boxes, torch.ones(3), 0.5, fmt="xywh"),
+        lambda boxes: ops.soft_nms(boxes, torch.ones(3), fmt="cxcywh"),
+        lambda boxes: ops.multilevel_roi_align(
+            [torch.ones(1, 1, 4, 4)], [boxes], 2, [1], fmt="xywh"
+        ),
+    ],
+    ids=["nms", "soft_nms", "multilevel_roi_align"],
+)
+def test_sparse_boxes_are_refused_before_they_are_converted(call):
+    with pytest.raises(ValueError, match=r"boxes(\[0\])? must be a dense tensor"):
+        call(torch.ones(3, 4).to_sparse())
+
+
 @pytest.mark.filterwarnings("ignore:.*quantize")
 @pytest.mark.parametrize(("shape", "fmt"), [((3, 4), "xywh"), ((2, 3, 4), "xyxy")])
 def test_box_iou_refuses_before_it_converts(shape, fmt):

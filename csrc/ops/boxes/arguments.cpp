@@ -12,9 +12,15 @@ Metric metric_of(const Checks& check, int64_t code, BoxFormat format, bool for_b
              code);
   const auto metric = static_cast<Metric>(code);
   if (is_rotated(format)) {
-    check.that(metric != Metric::kDiou, "metric", "one for rotated boxes", "'diou'");
+    check.that(metric != Metric::kDiou, "metric",
+               for_box_iou ? "'iou', 'ios', 'iof' or 'probiou' in a rotated format"
+                           : "'iou', 'ios' or 'probiou' in a rotated format",
+               "'diou'");
   } else {
-    check.that(metric != Metric::kProbIou, "metric", "one for upright boxes", "'probiou'");
+    check.that(metric != Metric::kProbIou, "metric",
+               for_box_iou ? "'iou', 'ios', 'iof' or 'diou' in an upright format"
+                           : "'iou', 'ios' or 'diou' in an upright format",
+               "'probiou'");
   }
   return metric;
 }

@@ -18,12 +18,13 @@ from detection_ops._ops.boxes.formats import (
     METRICS,
     ROTATED_FORMATS,
     area,
-    corners,
     field_count,
     iou_like,
     iou_type,
+    needs_conversion,
     script_format,
     widened,
+    xyxy_or_rotated,
 )
 from detection_ops._ops.boxes.iou_derivatives import DistancePenalty, Partials
 from detection_ops._ops.boxes.onnx import comparable, exceeds
@@ -75,7 +76,7 @@ def box_iou(
         return _op(first, second, *settings)
 
     iou: Tensor
-    if boxes1.dim() == boxes2.dim() == 2 and fmt not in ("xywh", "cxcywh"):
+    if boxes1.dim() == boxes2.dim() == 2 and not needs_conversion(fmt):
         iou = measure(boxes1, boxes2)
         return iou
 
@@ -83,7 +84,9 @@ def box_iou(
         boxes1 = boxes1[None]
     batch = _common_batch(boxes1, boxes2, fmt)
     sets = [
-        corners(boxes, fmt).expand(*batch, -1, -1).reshape(math.prod(batch), *boxes.shape[-2:])
+        xyxy_or_rotated(boxes, fmt)
+        .expand(*batch, -1, -1)
+        .reshape(math.prod(batch), *boxes.shape[-2:])
         for boxes in (boxes1, boxes2)
     ]
     iou = measure(*sets).to(iou_type(boxes1, boxes2))
@@ -163,7 +166,7 @@ _op = Op("box_iou", _BoxIou.apply, lambda boxes1, boxes2, *_: ((boxes1, boxes2),
 def _onnx_box_iou(boxes1: Tensor, boxes2: Tensor, metric: int = 0, paired: bool = False) -> Tensor:
     name = METRICS[metric]
     if name == "probiou":
-        raise ValueError("box_iou: metric must be one for upright boxes, got 'probiou'")
+        raise ValueError("box_iou: metric='probiou' is for rotated boxes, and fmt is upright")
     rows, columns = comparable(widened(boxes1)), comparable(widened(boxes2))
     if not paired:
         rows, columns = rows.unsqueeze(-2), columns.unsqueeze(-3)
@@ -198,7 +201,12 @@ def _script_box_iou(
 
 
 def _one_batch_axis(boxes: Tensor, batch: list[int], fmt: str) -> Tensor:
-    return corners(boxes, fmt).expand(batch + list(boxes.shape[-2:])).unsqueeze(0).flatten(0, -3)
+    return (
+        xyxy_or_rotated(boxes, fmt)
+        .expand(batch + list(boxes.shape[-2:]))
+        .unsqueeze(0)
+        .flatten(0, -3)
+    )
 
 
 @doctor_example("box_iou", [1, 0.75, 0])

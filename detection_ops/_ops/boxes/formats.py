@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from detection_ops._capture.script import to_choice
+from detection_ops._runtime import arguments as check
+from detection_ops._runtime.refusals import require_dense
 
 UPRIGHT_FORMATS = ("xyxy", "xywh", "cxcywh")
 ROTATED_FORMATS = ("cxcywhr", "xywhr", "xyxyxyxy", "cxcywha")
@@ -14,6 +16,7 @@ FORMATS = UPRIGHT_FORMATS + ROTATED_FORMATS
 # In the order of Metric in csrc/core/boxes/metric.h.
 METRICS = ("iou", "ios", "diou", "probiou", "iof")
 NMS_METRICS = METRICS[:4]
+MERGE_METRICS = METRICS[:3]
 
 
 def script_format(op: str, fmt: str) -> int:
@@ -35,28 +38,44 @@ def widened(boxes: Tensor) -> Tensor:
     return boxes.to(torch.float32 if narrow else torch.float64)
 
 
-def corners(boxes: Tensor, box_format: str) -> Tensor:
-    """The kernels' conversion to xyxy, with derivatives. Rotated boxes stay as they are."""
-    if box_format not in ("xywh", "cxcywh"):
+def needs_conversion(fmt: str) -> bool:
+    """Most kernels read only xyxy and the rotated formats."""
+    return fmt in ("xywh", "cxcywh")
+
+
+def xyxy_or_rotated(boxes: Tensor, fmt: str) -> Tensor:
+    """The kernels' conversion of upright boxes to xyxy, with derivatives."""
+    if not needs_conversion(fmt):
         return boxes
     place, size = widened(boxes).split(2, -1)
-    if box_format == "xywh":
+    if fmt == "xywh":
         return torch.cat([place, place + size], -1)
     return torch.cat([place - size / 2, place + size / 2], -1)
 
 
-def xyxy_or_rotated(op: str, boxes: Tensor, box_format: str, number: int) -> tuple[Tensor, int]:
-    """[N, fields] boxes as the kernels of NMS read them, and the number of their format."""
-    if box_format not in ("xywh", "cxcywh"):
-        return boxes, number
-    if boxes.dim() == 1 and boxes.numel() == 0:
-        return boxes, 0
-    if boxes.dim() != 2 or boxes.shape[1] != 4 or boxes.is_complex():
+def require_table(op: str, name: str, boxes: Tensor, rows: str, columns: int, fmt: str) -> None:
+    """The op's own checks, for boxes that are converted before it sees them."""
+    require_dense(op, name, boxes)
+    if boxes.dim() != 2 or boxes.shape[1] != columns:
         raise ValueError(
-            f"{op}: boxes must be real and of shape [N, 4] in the format '{box_format}', "
+            f"{op}: {name} must be of shape [{rows}, {columns}] in the format '{fmt}', "
             f"got {list(boxes.shape)}"
         )
-    return corners(boxes, box_format), 0
+    if boxes.is_complex():
+        raise ValueError(
+            f"{op}: {name} must be of a floating-point or integer dtype, got {boxes.dtype}"
+        )
+
+
+def nms_boxes(op: str, boxes: Tensor, fmt: str) -> tuple[Tensor, int]:
+    """The `boxes` and `box_format` that the ops of NMS take."""
+    box_format = check.choice(op, "fmt", fmt, FORMATS)
+    if not needs_conversion(fmt):
+        return boxes, box_format
+    if check.tensor(op, "boxes", boxes).dim() == 1 and boxes.numel() == 0:
+        return boxes, 0
+    require_table(op, "boxes", boxes, "N", 4, fmt)
+    return xyxy_or_rotated(boxes, fmt), 0
 
 
 def iou_like(boxes1: Tensor, boxes2: Tensor, paired: bool) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from detection_ops._capture.onnx import inexpressible, onnx_form
 from detection_ops._ops.boxes.example_inputs import three_boxes
-from detection_ops._ops.boxes.formats import METRICS
+from detection_ops._ops.boxes.formats import MERGE_METRICS
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arrays import Array, ndarray, on_arrays
 from detection_ops._runtime.dispatch import Op
@@ -69,7 +69,7 @@ def merge_boxes(
             check.tensor(op, "scores", scores),
             None if idxs is None else check.tensor(op, "idxs", idxs),
             check.real(op, "iou_threshold", iou_threshold),
-            check.choice(op, "metric", metric, METRICS[:3]),
+            check.choice(op, "metric", metric, MERGE_METRICS),
             check.choice(op, "method", method, _METHODS),
         )
     )

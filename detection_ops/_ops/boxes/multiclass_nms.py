@@ -12,7 +12,7 @@ from torch.nn import functional
 from detection_ops._capture.onnx import onnx_form
 from detection_ops._capture.onnx_ordering import places_of, top_k, top_k_mask, true_first
 from detection_ops._ops.boxes.example_inputs import three_boxes
-from detection_ops._ops.boxes.formats import FORMATS, NMS_METRICS, corners, field_count
+from detection_ops._ops.boxes.formats import FORMATS, NMS_METRICS, field_count, xyxy_or_rotated
 from detection_ops._ops.boxes.onnx import comparable, exceeds, nms_keep_mask, require_expressible
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.dispatch import Op
@@ -123,7 +123,7 @@ def _gathered(
     scores = functional.pad(scores, (0, 1, 0, 1))
     image = torch.arange(boxes.shape[0], device=boxes.device)[:, None]
     where = image, found.indices, found.labels
-    picked = corners(boxes[where if per_class else where[:2]], FORMATS[box_format])
+    picked = xyxy_or_rotated(boxes[where if per_class else where[:2]], FORMATS[box_format])
     return picked.to(found.boxes.dtype), scores[where], *found[2:]
 
 
@@ -146,7 +146,7 @@ def _onnx_multiclass_nms(
     """After the rows with no candidate go, each step sets the scores that it rules out to -inf."""
     require_expressible("multiclass_nms", metric, box_format, boxes=boxes, scores=scores)
     rows = _rows_that_may_pass(scores.float(), score_threshold)
-    xyxy = corners(_take_rows(boxes, rows).float(), FORMATS[box_format])
+    xyxy = xyxy_or_rotated(_take_rows(boxes, rows).float(), FORMATS[box_format])
     live = _candidates(
         _take_rows(scores, rows).float(), score_threshold, multi_label, pre_nms_top_k
     )

@@ -21,8 +21,9 @@ from detection_ops._capture.onnx_ordering import (
 from detection_ops._capture.script import script_form, to_choice, to_float
 from detection_ops._ops.boxes.example_inputs import three_boxes, three_rotated_boxes
 from detection_ops._ops.boxes.formats import (
-    FORMATS,
     NMS_METRICS,
+    needs_conversion,
+    nms_boxes,
     script_format,
     widened,
     xyxy_or_rotated,
@@ -125,11 +126,7 @@ def _suppress(
     metric: str,
     fmt: str,
 ) -> Tensor:
-    box_format = check.choice(name, "fmt", fmt, FORMATS)
-    if box_format != 0:
-        boxes, box_format = xyxy_or_rotated(
-            name, check.tensor(name, "boxes", boxes), fmt, box_format
-        )
+    boxes, box_format = nms_boxes(name, boxes, fmt)
     settings = (
         check.real(name, "iou_threshold", iou_threshold),
         check.optional_integer(name, "max_output", max_output),
@@ -282,7 +279,9 @@ def _script_suppress(
     fmt: str,
 ) -> Tensor:
     choice = to_choice(name, "metric", metric, ["iou", "ios", "diou", "probiou"])
-    boxes, box_format = xyxy_or_rotated(name, boxes, fmt, script_format(name, fmt))
+    box_format = script_format(name, fmt)
+    if needs_conversion(fmt):
+        boxes, box_format = boxes if boxes.numel() == 0 else xyxy_or_rotated(boxes, fmt), 0
     return torch.ops.detection_ops.nms(
         boxes, scores, groups, iou_threshold, max_output, offset, choice, box_format
     )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from detection_ops._capture.onnx import inexpressible, onnx_form
 from detection_ops._ops.boxes.example_inputs import three_boxes
-from detection_ops._ops.boxes.formats import FORMATS, xyxy_or_rotated
+from detection_ops._ops.boxes.formats import nms_boxes
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arrays import Array, ndarray, on_arrays
 from detection_ops._runtime.dispatch import Op
@@ -67,8 +67,7 @@ def soft_nms(
             fmt=fmt,
         )
     op = "soft_nms"
-    box_format = check.choice(op, "fmt", fmt, FORMATS)
-    given, box_format = xyxy_or_rotated(op, check.tensor(op, "boxes", boxes), fmt, box_format)
+    given, box_format = nms_boxes(op, check.tensor(op, "boxes", boxes), fmt)
     chosen: tuple[Tensor, Tensor] = _op(
         given,
         check.tensor(op, "scores", scores),

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from detection_ops._capture.fx import record_or_raise
 from detection_ops._capture.script import BroadcastingList2, script_form, to_float
-from detection_ops._ops.boxes.formats import FORMATS, ROTATED_FORMATS
+from detection_ops._ops.boxes.formats import FORMATS, ROTATED_FORMATS, needs_conversion
 from detection_ops._ops.roi.example_inputs import one_roi
 from detection_ops._ops.roi.roi_align import pool_pyramid, script_pool_pyramid
 from detection_ops._ops.roi.roi_align_rotated import pool_rotated_pyramid
@@ -74,7 +74,7 @@ def multilevel_roi_align(
         pooled = pool(
             name,
             maps,
-            as_xyxy(name, boxes, fmt) if fmt in ("xywh", "cxcywh") else boxes,
+            as_xyxy(name, boxes, fmt) if needs_conversion(fmt) else boxes,
             output_size,
             [check.real(name, "spatial_scales", scale) for scale in spatial_scales],
             sampling_ratio,

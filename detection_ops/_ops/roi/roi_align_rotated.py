@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from detection_ops._capture.fx import record_or_raise
-from detection_ops._capture.onnx import inexpressible, onnx_form
+from detection_ops._capture.onnx import onnx_form
 from detection_ops._ops.boxes.formats import FORMATS, ROTATED_FORMATS, field_count
+from detection_ops._ops.boxes.onnx import rotated_refusal
 from detection_ops._ops.roi.common import empty_gradients, empty_pooled
 from detection_ops._ops.roi.derivatives import differentiable_pair
 from detection_ops._ops.roi.example_inputs import one_rotated_roi
@@ -179,9 +180,9 @@ _forward, _ = differentiable_pair("roi_align_rotated")
 
 @onnx_form("roi_align_rotated")
 def _onnx_roi_align_rotated(*arguments: Any) -> Tensor:
-    *_, canonical_scale, _, _ = arguments
+    *_, canonical_scale, _, box_format = arguments
     name = "roi_align_rotated" if canonical_scale is None else "multilevel_roi_align"
-    raise inexpressible(name, "rotated boxes", "call it outside the model")
+    raise rotated_refusal(name, box_format)
 
 
 @doctor_example("roi_align_rotated", [3.0, 1.0, 4.0, 2.0])
