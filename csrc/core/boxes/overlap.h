@@ -44,7 +44,7 @@ struct Overlap {
 
   // An upright box is its own hull.
   OPS_INLINE const Overlap& of_hulls() const { return *this; }
-  OPS_INLINE static const Box<V>& hull(const Box<V>& box) { return box; }
+  OPS_INLINE static Box<V> hull(const Box<V>& box) { return box; }
 
   OPS_INLINE V area(const Box<V>& box) const {
     return (box.x2 - box.x1 + offset) * (box.y2 - box.y1 + offset);
