@@ -23,7 +23,7 @@ demo: $(call extras,demo) build
 	$(python) -m detection_ops demo $(ARGS)
 
 test: $(call extras,test demo benchmark) build
-	$(python) -m pytest $(ARGS)
+	$(python) -m pytest -n 2 --dist loadgroup $(ARGS)
 
 # Needs the system packages of .ci/install-tools.
 test-platforms: $(call extras,build test platforms) build/macos-torch

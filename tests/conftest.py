@@ -34,6 +34,14 @@ def pytest_configure(config):
         config.addinivalue_line("markers", marker)
 
 
+def pytest_itemcollected(item):
+    # Under `--dist loadgroup`, one process takes a file's tests, which share fixtures, and one
+    # takes the large tests, as two at once would run out of memory.
+    if item.config.pluginmanager.hasplugin("xdist"):
+        group = "large" if item.get_closest_marker("large") else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @functools.cache
 def why_no_cuda():
     from detection_ops import _C
