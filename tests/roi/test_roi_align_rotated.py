@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import detection_ops as ops
+from tests.boxes.rotated_inputs import each_rotated_format
 from tests.roi import reference_rotated
 from tests.roi.descriptor_multilevel_roi_align import MULTILEVEL, Multilevel
 from tests.roi.descriptor_roi_align import ROI_ALIGN
@@ -19,7 +20,6 @@ from tests.support.checks import assert_equal, assert_rounds_to, assert_same_bit
 from tests.support.inputs import each_dtype, each_layout, floats, noise, ramp, split_by_image
 
 each_alignment = pytest.mark.parametrize("aligned", [False, True], ids=["legacy", "aligned"])
-each_format = pytest.mark.parametrize("fmt", ["cxcywhr", "xywhr", "xyxyxyxy", "cxcywha"])
 
 
 class RotatedMultilevel(Multilevel):
@@ -112,14 +112,14 @@ def test_matches_the_reference_on_any_input(device, tensors, angles, size, scale
     op.check([maps.to(device), rois.to(device)])
 
 
-@each_format
+@each_rotated_format
 def test_every_format_means_the_same_rectangle(device, fmt):
     maps, rois = ROTATED.inputs(device, torch.float64)
     results = ROTATED.but(fmt=fmt).check([maps, converted(rois, fmt)])
     torch.testing.assert_close(results, ROTATED.results([maps, rois]), rtol=0, atol=1e-11)
 
 
-@each_format
+@each_rotated_format
 def test_a_non_finite_field_gives_a_nan_row(device, fmt):
     maps, rois = ROTATED.inputs(device, count=10)
     rois = converted(rois, fmt)
@@ -179,7 +179,7 @@ def test_a_bin_of_many_samples_keeps_its_precision(device, channels):
     torch.testing.assert_close(mean, torch.full_like(mean, 0.1), rtol=600 * 2**-24, atol=0)
 
 
-@each_format
+@each_rotated_format
 @each_layout()
 def test_a_pyramid(device, fmt, layout):
     options = MULTILEVEL.options | {"fmt": fmt, "aligned": True}
