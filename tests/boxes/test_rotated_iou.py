@@ -45,6 +45,9 @@ def test_the_angles_direction(device, fmt, rising, right_end):
     assert share.item() == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.ops.torchvision, "box_iou_rotated"), reason="needs torchvision's rotated IoU"
+)
 @pytest.mark.parametrize("fmt", ["cxcywhr", "xywhr", "xyxyxyxy"])
 def test_ordinary_pairs_have_torchvisions_iou(device, fmt):
     boxes = rotated_clusters(100, per_object=50)[0]
