@@ -29,8 +29,11 @@ class Greedy {
         boxes_(box_memory_.reserve(problem.boxes.rows)),
         statuses_(rows_.size(), Status::kUndecided),
         owners_(kTracksOwners ? rows_.size() : 0) {
-    for (size_t rank = 0; rank < rows_.size(); ++rank)
-      boxes_[rank] = problem.box(overlap_, rows_[rank]);
+    // A scatter: a gather's cache misses would not overlap, as reading a box takes many branches.
+    const int count = problem.boxes.rows;
+    std::vector<int> ranks(count);
+    for (int rank = 0; rank < count; ++rank) ranks[rows_[rank]] = rank;
+    for (int row = 0; row < count; ++row) boxes_[ranks[row]] = problem.box(overlap_, row);
   }
 
   int run() {
