@@ -49,9 +49,10 @@ constexpr int kSmallMaxBinColumns = 16;
 // bin.
 constexpr int kDirectMaxPixelsPerBin = 1024;
 // And if a bin can have at most this many, times the ROIs.
-constexpr int kDirectMaxBinPixelsPerRoi = 16;
-// There, a whole warp takes a bin of ROIPool's with more pixels than this.
+constexpr int kDirectMaxBinPixelsPerRoi = 512;
+// There, a whole warp takes a bin with more pixels than this in ROIPool, or taps in ROIAlign.
 constexpr int kDirectMaxThreadPixels = 128;
+constexpr int kDirectMaxThreadTaps = 1024;
 
 // Rotated ROIAlign's NHWC kernel needs this many outputs in an ROI. NCHW maps are transposed for it
 // if the output has this many elements, and the maps at most this many pixels for each bin. These

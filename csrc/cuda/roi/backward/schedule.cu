@@ -109,15 +109,19 @@ __global__ void __launch_bounds__(kThreads)
 
 // Scratch memory may be as large as the maps and the pooled tensor together, but a transposed copy
 // may take the latter's part. The other arrays get an eighth, and without a copy a bin for each
-// ROI.
-int count_partials(const RoiProblem& problem, const TileShape& shape, bool may_transpose) {
+// ROI. ROIs that are not binned also give up their room for that.
+int count_partials(const RoiProblem& problem, const TileShape& shape, bool may_transpose,
+                   bool binned) {
+  constexpr int64_t kBinningBytes = 16;
   const View4d& pooled = problem.pooled;
   const int64_t pixels =
       count_pixels(problem.features) + (may_transpose ? 0 : pooled.count * (pooled.area() - 1));
+  const int64_t spare =
+      binned ? 0 : kBinningBytes * pooled.count / sum_bytes(problem) / pooled.channels;
   const int64_t cost =
       pooled.count * (pooled.area() + tuning::kTypicalTilesPerRoi * tuning::kPerRoiOverheadBins);
   const int64_t wanted = min(cost / tuning::kMinSplitTileCost, tuning::kMaxPartials);
-  return static_cast<int>(min((pixels - pixels / 8) / shape.pixels(), wanted));
+  return static_cast<int>(min((pixels - pixels / 8 + spare) / shape.pixels(), wanted));
 }
 
 bool worth_a_work_list(const View4d& pooled, int64_t tiles) {
@@ -199,11 +203,11 @@ Schedule make_schedule(const RoiProblem& problem, const Grid& grid, const TileSh
     workspace.add(cells.items, source.count);
   }
   if (listed) {
-    const int room = count_partials(problem, shape, may_transpose);
+    const int room = count_partials(problem, shape, may_transpose, binned);
     schedule.partials.count = room > 1 && variants::splits.choose(true) ? room : 0;
     const int64_t partials = schedule.partials.count;
-    const int sum_bytes = problem.dtype == DType::kFloat64 ? sizeof(double) : sizeof(float);
-    workspace.add(schedule.partials.sums, partials * shape.pixels() * pooled.channels * sum_bytes);
+    workspace.add(schedule.partials.sums,
+                  partials * shape.pixels() * pooled.channels * sum_bytes(problem));
     workspace.add(schedule.partials.arrivals, schedule.arrivals());
     workspace.add(schedule.work_list, schedule.work_items());
   }

@@ -15,8 +15,9 @@ template <typename T, typename Pooler>
 bool try_small_outputs(const RoiProblem& problem, const Pooler& pooler, const PoolerLimits& limits,
                        Context& context) {
   const View4d& pooled = problem.pooled;
-  if (pooled.area() * pooled.channels >= tuning::kSmallThreads) return false;
-  const bool many = pooled.count >= tuning::kSmallMinRois;
+  const int64_t outputs = pooled.area() * pooled.channels;
+  if (outputs > UINT16_MAX || pooled.height + pooled.width > tuning::kSmallThreads) return false;
+  const bool many = pooled.count >= tuning::kSmallMinRois && outputs < tuning::kSmallThreads;
   const bool narrow = pooled.channels < tuning::kNhwcMinChannels;
   // A thread walks a whole bin. Bins are small if the limits say so, and else likely to be where
   // there are many.
