@@ -16,6 +16,21 @@ struct KeyedItems {
 template <typename Key>
 KeyedItems<Key> sort_pairs(KeyedItems<Key> unsorted, int count, int bits, Context& context);
 
+// For a caller that sorts several times, and allocates once.
+template <typename Key>
+struct SortScratch {
+  KeyedItems<Key> spare;
+  char* memory;
+  int64_t bytes;  // at least sort_scratch_bytes
+};
+
+template <typename Key>
+int64_t sort_scratch_bytes(int count, int bits);
+
+template <typename Key>
+KeyedItems<Key> sort_pairs(KeyedItems<Key> unsorted, int count, int bits,
+                           const SortScratch<Key>& scratch, const Context& context);
+
 template <typename Key, typename KeyOfItem>
 __global__ void keys_kernel(KeyOfItem key_of, int count, KeyedItems<Key> to) {
   const int item = blockIdx.x * blockDim.x + threadIdx.x;

@@ -1,0 +1,18 @@
+// The kernel variants of the deformable ops on CUDA.
+#pragma once
+
+#include "core/variant.h"
+
+namespace detection_ops::cuda::variants {
+
+// Takes the pixels of a map in strips, instead of row by row.
+inline Variant deform_strips("cuda.deform.strips");
+
+// Unlike that, these move the rounding of sums.
+
+// A lane takes 16 bytes of channels, instead of one.
+inline Variant deform_vectors("cuda.deform.vectors");
+// The backward pass takes several images at a time, instead of one.
+inline Variant deform_batched_sort("cuda.deform.batched_sort");
+
+}  // namespace detection_ops::cuda::variants
