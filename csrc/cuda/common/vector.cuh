@@ -62,6 +62,16 @@ __device__ __forceinline__ T* opaque(T* pointer) {
   return pointer;
 }
 
+__device__ __forceinline__ int64_t opaque(int64_t index) {
+  asm("" : "+l"(index));
+  return index;
+}
+
+__device__ __forceinline__ uint32_t opaque(uint32_t index) {
+  asm("" : "+r"(index));
+  return index;
+}
+
 template <typename T, int kWidth>
 __device__ __forceinline__ void store(T* to, const Vec<T, kWidth>& values) {
   using Bits = Word<min(sizeof(T) * kWidth, 16)>;
@@ -85,6 +95,17 @@ template <typename T, typename Value>
 __device__ __forceinline__ void store_streaming_if(bool streams, T* to, const Value& value) {
   using Bits = Word<sizeof(Value)>;
   streams ? store_streaming(to, value) : __stwb(reinterpret_cast<Bits*>(to), bit_cast<Bits>(value));
+}
+
+// As `store`, which the compiler may split into scalars. It cannot split these.
+template <typename T, int kWidth>
+__device__ __forceinline__ void store_words(T* to, const Vec<T, kWidth>& values) {
+  using Bits = Word<min(sizeof(T) * kWidth, 16)>;
+  const auto words = bit_cast<Vec<Bits, sizeof(values) / sizeof(Bits)>>(values);
+#pragma unroll
+  for (int i = 0; i < sizeof(values) / sizeof(Bits); ++i) {
+    __stwb(reinterpret_cast<Bits*>(to) + i, words.at[i]);
+  }
 }
 
 // To any address, in one instruction where that is aligned. Unless `both`, only the first.

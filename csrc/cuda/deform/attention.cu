@@ -14,21 +14,27 @@ struct AttentionOp {
   void* grad_locations;
   void* grad_weights;
 
-  __device__ __forceinline__ int64_t index_of(Place place, int point) const {
-    const int64_t query = int64_t{place.image} * in.queries + place.index;
-    return (query * in.heads + place.head) * in.points + point;
+  // The index of its first sample.
+  __device__ __forceinline__ int64_t query(Place place) const {
+    const int64_t row = (int64_t{place.image} * in.queries + place.index) * in.heads + place.head;
+    return opaque(row * in.points);
   }
 
   template <typename W>
-  __device__ __forceinline__ RawSample<W> read(Place place, int point) const {
-    const int64_t index = index_of(place, point);
+  __device__ __forceinline__ RawSample<W> read(int64_t query, int point) const {
+    const int64_t index = query + point;
+    if (in.location_dtype == DType::kFloat32 && in.weight_dtype == DType::kFloat32) {
+      const float* location = static_cast<const float*>(in.locations) + 2 * index;
+      return {__ldg(location + 1), __ldg(location),
+              __ldg(static_cast<const float*>(in.weights) + index)};
+    }
     return {read_floating<W>(in.locations, in.location_dtype, 2 * index + 1),
             read_floating<W>(in.locations, in.location_dtype, 2 * index),
             read_floating<W>(in.weights, in.weight_dtype, index)};
   }
 
   template <typename W>
-  __device__ __forceinline__ Sample<W> locate(const RawSample<W>& raw, Place, int,
+  __device__ __forceinline__ Sample<W> locate(const RawSample<W>& raw, int64_t, int,
                                               const Level& level) const {
     return {locate_normalized(raw.y, level.height), locate_normalized(raw.x, level.width),
             raw.weight};
@@ -39,9 +45,9 @@ struct AttentionOp {
   }
 
   template <typename W>
-  __device__ __forceinline__ void write(const SampleGradient<W>& gradient, Place place, int point,
+  __device__ __forceinline__ void write(const SampleGradient<W>& gradient, int64_t query, int point,
                                         const Level& level) const {
-    const int64_t index = index_of(place, point);
+    const int64_t index = query + point;
     if (grad_weights != nullptr) {
       write_floating(grad_weights, in.weight_dtype, index, gradient.weight);
     }

@@ -39,7 +39,7 @@ __device__ __forceinline__ SampleGradient<W> gradient_of(const Sample<W>& sample
 }
 
 template <typename T, int kWidth, typename Op>
-__global__ void __launch_bounds__(kMaxRowThreads)
+__global__ void __launch_bounds__(kMaxRowThreads, 1)
     sample_gradient_kernel(const __grid_constant__ Sampling sampling, const __grid_constant__ Op op,
                            const __grid_constant__ RowGrid grid, const T* grad_rows,
                            SampleList list) {
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   const auto add_dots = [&](Place place, int first, int steps, int slab) {
     const int own_channel = slab + lanes.rank() * kWidth;
     const int channel = min(own_channel, sampling.channels - kWidth);
-    const T* map = sampling.map<T>(place, channel);
+    const auto map = sampling.map<T, kWidth>(place, channel);
     const T* row = grad_rows + sampling.query_offset<Op::kSumsPoints>(place, channel);
     Vec<W, kWidth> grad;
     if constexpr (Op::kSumsPoints) grad = widen_words(load_if<kWidth>(true, row));
@@ -68,11 +68,11 @@ __global__ void __launch_bounds__(kMaxRowThreads)
         const int64_t point = first + step;
         grad = widen_words(load_if<kWidth>(true, row + point * sampling.row_stride()));
       }
-      const Vec<int, 4> pixels = corners[step];
+      const auto pixels = map.load(corners[step]);
       W own[4] = {};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const Vec<W, kWidth> values = sampling.load_pixel<kWidth>(map, pixels.at[i]);
+        const Vec<W, kWidth> values = widen_words(pixels.at[i]);
 #pragma unroll
         for (int c = 0; c < kWidth; ++c) own[i] = fma(values.at[c], grad.at[c], own[i]);
         if (channel != own_channel) own[i] = 0;
@@ -86,16 +86,17 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   };
 
   grid.for_each_place(levels, [&](Place place, bool owned) {
-    RawSample<W> raw = op.template read<W>(place, min(lanes.rank(), last_point));
+    const auto query = op.query(place);
+    RawSample<W> raw = op.template read<W>(query, min(lanes.rank(), last_point));
 #pragma unroll 1
     for (int first = 0; first <= last_point; first += lanes.size()) {
       const int point = min(first + lanes.rank(), last_point);
       const bool writes = owned && point == first + lanes.rank();
       const Level level = levels.of_point(point);
-      const Sample<W> sample = op.locate(raw, place, point, level);
+      const Sample<W> sample = op.locate(raw, query, point, level);
       const Vec<int, 4> own_corners = level.corners_of(sample);
       if (first + lanes.size() <= last_point) {
-        raw = op.template read<W>(place, min(point + lanes.size(), last_point));
+        raw = op.template read<W>(query, min(point + lanes.size(), last_point));
       }
       if (writes && list.weights != nullptr) {
         const int map = (place.image - grid.first_image()) * sampling.heads + place.head;
@@ -113,7 +114,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
       if (writes) {
         op.write(gradient_of(sample, corners[lanes.rank()], dots[lanes.rank()],
                              sample.is_valid() && levels.is_valid()),
-                 place, point, level);
+                 query, point, level);
       }
     }
   });

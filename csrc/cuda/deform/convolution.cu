@@ -23,30 +23,40 @@ struct ConvOp {
         by_output_width(inputs.offset.width),
         by_kernel_width(inputs.x.kernel) {}
 
-  // In a tensor that has `planes` planes for each tap.
-  __device__ __forceinline__ int64_t index_in(const View4d& view, int planes, Place place,
-                                              int tap) const {
+  struct Query {
+    int image;
+    int first_tap;  // counted through all offset groups
+    int y;
+    int x;
+  };
+
+  __device__ __forceinline__ Query query(Place place) const {
     const auto [y, x] = by_output_width.divmod(in.pixels.begin + place.index);
-    return view.offset(place.image, (place.head * in.y.kernel * in.x.kernel + tap) * planes, y, x);
+    return {place.image, place.head * in.y.kernel * in.x.kernel, y, x};
+  }
+
+  // In a tensor that has `planes` planes for each tap.
+  static __device__ __forceinline__ int64_t index_in(const View4d& view, int planes, Query query,
+                                                     int tap) {
+    return view.offset(query.image, (query.first_tap + tap) * planes, query.y, query.x);
   }
 
   template <typename W>
-  __device__ __forceinline__ RawSample<W> read(Place place, int tap) const {
-    const int64_t index = index_in(in.offset, 2, place, tap);
+  __device__ __forceinline__ RawSample<W> read(Query query, int tap) const {
+    const int64_t index = index_in(in.offset, 2, query, tap);
     return {read_floating<W>(in.offset.data, in.offset_dtype, index),
             read_floating<W>(in.offset.data, in.offset_dtype, index + in.offset.stride_c),
             in.mask.data == nullptr
                 ? 1
-                : read_floating<W>(in.mask.data, in.mask_dtype, index_in(in.mask, 1, place, tap))};
+                : read_floating<W>(in.mask.data, in.mask_dtype, index_in(in.mask, 1, query, tap))};
   }
 
   template <typename W>
-  __device__ __forceinline__ Sample<W> locate(const RawSample<W>& raw, Place place, int tap,
+  __device__ __forceinline__ Sample<W> locate(const RawSample<W>& raw, Query query, int tap,
                                               const Level& level) const {
-    const auto [y, x] = by_output_width.divmod(in.pixels.begin + place.index);
     const auto [tap_y, tap_x] = by_kernel_width.divmod(tap);
-    return {locate_tap(in.y, y, tap_y, raw.y, level.height),
-            locate_tap(in.x, x, tap_x, raw.x, level.width), raw.weight};
+    return {locate_tap(in.y, query.y, tap_y, raw.y, level.height),
+            locate_tap(in.x, query.x, tap_x, raw.x, level.width), raw.weight};
   }
 
   __device__ __forceinline__ bool wants_gradients() const {
@@ -54,14 +64,14 @@ struct ConvOp {
   }
 
   template <typename W>
-  __device__ __forceinline__ void write(const SampleGradient<W>& gradient, Place place, int tap,
+  __device__ __forceinline__ void write(const SampleGradient<W>& gradient, Query query, int tap,
                                         const Level&) const {
     if (grad_mask.data != nullptr) {
-      write_floating(grad_mask.data, in.mask_dtype, index_in(grad_mask, 1, place, tap),
+      write_floating(grad_mask.data, in.mask_dtype, index_in(grad_mask, 1, query, tap),
                      gradient.weight);
     }
     if (grad_offset.data == nullptr) return;
-    const int64_t index = index_in(grad_offset, 2, place, tap);
+    const int64_t index = index_in(grad_offset, 2, query, tap);
     write_floating(grad_offset.data, in.offset_dtype, index, gradient.y);
     write_floating(grad_offset.data, in.offset_dtype, index + grad_offset.stride_c, gradient.x);
   }

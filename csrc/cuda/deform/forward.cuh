@@ -20,7 +20,7 @@ __device__ __forceinline__ Vec<W, 4> corner_weights(const Sample<W>& sample,
 }
 
 template <typename T, int kWidth, typename Op>
-__global__ void __launch_bounds__(kMaxRowThreads)
+__global__ void __launch_bounds__(kMaxRowThreads, 1)
     sample_kernel(const __grid_constant__ Sampling sampling, const __grid_constant__ Op op,
                   const __grid_constant__ RowGrid grid, T* rows) {
   using W = Wide<T>;
@@ -38,15 +38,16 @@ __global__ void __launch_bounds__(kMaxRowThreads)
 
   grid.for_each_place(levels, [&](Place place, bool owned) {
     const bool writes = owned && channel == own_channel;
-    const T* map = sampling.map<T>(place, channel);
+    const auto map = sampling.map<T, kWidth>(place, channel);
     T* row = rows + sampling.query_offset<Op::kSumsPoints>(place, channel);
     Vec<W, kWidth> sum = {};
-    RawSample<W> raw = op.template read<W>(place, min(lanes.rank(), last_point));
+    const auto query = op.query(place);
+    RawSample<W> raw = op.template read<W>(query, min(lanes.rank(), last_point));
 #pragma unroll 1
     for (int first = 0; first <= last_point; first += lanes.size()) {
       const int point = min(first + lanes.rank(), last_point);
       const Level level = levels.of_point(point);
-      const Sample<W> sample = op.locate(raw, place, point, level);
+      const Sample<W> sample = op.locate(raw, query, point, level);
       const Vec<int, 4> own_corners = level.corners_of(sample);
       __syncwarp();
       corners[lanes.rank()] = own_corners;
@@ -54,26 +55,26 @@ __global__ void __launch_bounds__(kMaxRowThreads)
           corner_weights(sample, own_corners, sample.is_valid() && levels.is_valid());
       __syncwarp();
       if (first + lanes.size() <= last_point) {
-        raw = op.template read<W>(place, min(point + lanes.size(), last_point));
+        raw = op.template read<W>(query, min(point + lanes.size(), last_point));
       }
 
       const int steps = min(lanes.size(), sampling.points - first);
 #pragma unroll 1
       for (int step = 0; step < steps; ++step) {
-        const Vec<int, 4> pixels = corners[step];
+        const auto values = map.load(corners[step]);
         const Vec<W, 4> factors = weights[step];
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          axpy(sum, factors.at[i], sampling.load_pixel<kWidth>(map, pixels.at[i]));
+          axpy(sum, factors.at[i], widen_words(values.at[i]));
         }
         if constexpr (!Op::kSumsPoints) {
-          if (writes) store(row, narrow_each<T>(sum));
+          if (writes) store_words(row, narrow_each<T>(sum));
           row += sampling.row_stride();
           sum = {};
         }
       }
     }
-    if (Op::kSumsPoints && writes) store(row, narrow_each<T>(sum));
+    if (Op::kSumsPoints && writes) store_words(row, narrow_each<T>(sum));
   });
 }
 

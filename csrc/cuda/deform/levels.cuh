@@ -33,11 +33,14 @@ struct alignas(16) Level {
   // A permutation of the level's pixels that goes down each column of a strip of rows in turn. So
   // a run of them is a compact tile, and no tile is ragged.
   __device__ __forceinline__ int in_strips(int pixel, int strip_log2) const {
-    const int top = (pixel - first_pixel) / width >> strip_log2 << strip_log2;
-    const int rows = min(1 << strip_log2, height - top);
+    const unsigned strip = static_cast<unsigned>(pixel - first_pixel) / width >> strip_log2;
+    const auto top = static_cast<int>(strip << strip_log2);
     const int start = first_pixel + top * width;
-    const int x = (pixel - start) / rows;
-    return start + (pixel - start - x * rows) * width + x;
+    const int rows = min(1 << strip_log2, height - top);
+    const int within = pixel - start;
+    int x = within >> strip_log2;
+    if (rows < 1 << strip_log2) x = within / rows;
+    return start + (within - x * rows) * width + x;
   }
 };
 

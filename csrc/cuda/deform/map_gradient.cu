@@ -36,7 +36,6 @@ struct SortedSamples {
     return {span.at[0], span.at[1]};
   }
 
-  // The sample at `position`, which is one of `map`'s.
   __device__ __forceinline__ int item_at(int position) const {
     return __ldg(cells.items + position);
   }
@@ -61,6 +60,14 @@ struct SortedSamples {
 __device__ __forceinline__ Span pieces_of(Span cell) {
   if (cell.size() < tuning::kCrowdedSamples) return {0, 0};
   return {ceil_div(cell.begin, kPieceSamples), ceil_div(cell.end, kPieceSamples)};
+}
+
+// The rows that the lanes from rank `first` have looked up.
+__device__ __forceinline__ Vec<int, kUnroll> next_rows(int own_row, int first, LaneGroup lanes) {
+  Vec<int, kUnroll> rows;
+#pragma unroll
+  for (int i = 0; i < kUnroll; ++i) rows.at[i] = lanes.broadcast(own_row, first + i);
+  return rows;
 }
 
 __global__ void cell_spans_kernel(SortedSamples sorted) {
@@ -95,31 +102,28 @@ __global__ void __launch_bounds__(kMaxRowThreads / 4)
   const int channel = min(own_channel, sampling.channels - kWidth);
   const int map = sorted.by_cells_per_map.divmod(cell).quotient;
   const auto [image, head] = sorted.by_heads.divmod(map);
-  const T* rows =
-      opaque(grad_rows + sampling.rows_offset({sorted.first_image + image, head, 0}, channel));
+  const StridedRows<T, kWidth> rows(
+      grad_rows + sampling.rows_offset({sorted.first_image + image, head, 0}, channel),
+      sampling.row_stride());
 
   Vec<W, kWidth> sums[4] = {};
   int item = lanes.rank() < size ? sorted.item_at(begin + lanes.rank()) : 0;
   for (int first = 0; warp_any(first < size); first += lanes.size()) {
-    const int own_row = sorted.row_of(item, map, sampling);
+    int own_row = -1;
     Vec<W, 4> own_weights = splat<4>(no_weight<W>());
     if (first + lanes.rank() < size) {
+      own_row = sorted.row_of(item, map, sampling);
       own_weights = *reinterpret_cast<const Vec<W, 4>*>(sorted.weights_of<W>(item));
     }
     if (const int next = first + lanes.size() + lanes.rank(); next < size) {
       item = sorted.item_at(begin + next);
     }
     for (int step = 0; step < lanes.size() && warp_any(first + step < size); step += kUnroll) {
-      Vec<T, kWidth> values[kUnroll];
-#pragma unroll
-      for (int i = 0; i < kUnroll; ++i) {
-        const int64_t row = lanes.broadcast(own_row, step + i);
-        values[i] = load_if<kWidth>(first + step + i < size, rows + row * sampling.row_stride());
-      }
+      const auto values = rows.load(next_rows(own_row, step, lanes));
 #pragma unroll
       for (int i = 0; i < kUnroll; ++i) {
         const Vec<W, 4> weights = lanes.broadcast(own_weights, step + i);
-        const Vec<W, kWidth> wide = widen_words(values[i]);
+        const Vec<W, kWidth> wide = widen_words(values.at[i]);
 #pragma unroll
         for (int corner = 0; corner < 4; ++corner) {
           if (is_weight(weights.at[corner])) axpy(sums[corner], weights.at[corner], wide);
@@ -130,7 +134,7 @@ __global__ void __launch_bounds__(kMaxRowThreads / 4)
   if (!crowded || channel != own_channel) return;
 #pragma unroll
   for (int corner = 0; corner < 4; ++corner) {
-    store(sorted.partial<W>(piece, corner, sampling.channels) + channel, sums[corner]);
+    store_words(sorted.partial<W>(piece, corner, sampling.channels) + channel, sums[corner]);
   }
 }
 
@@ -163,7 +167,7 @@ __device__ __forceinline__ void add_partials(Vec<W, kWidth>& sum, const W* parti
 
 // A lane group takes a pixel. Its lanes look up a sample each, and then it reads their rows.
 template <typename T, int kWidth>
-__global__ void __launch_bounds__(kMaxRowThreads)
+__global__ void __launch_bounds__(kMaxRowThreads, 1)
     gather_kernel(const __grid_constant__ Sampling sampling,
                   const __grid_constant__ SortedSamples sorted,
                   const __grid_constant__ RowGrid grid, const T* grad_rows, MapGradient gradient) {
@@ -201,7 +205,8 @@ __global__ void __launch_bounds__(kMaxRowThreads)
       ends[corner] = size += pieces.empty() ? cells[corner].size() : 0;
     }
 
-    const T* rows = opaque(grad_rows + sampling.rows_offset(place, channel));
+    const StridedRows<T, kWidth> rows(grad_rows + sampling.rows_offset(place, channel),
+                                      sampling.row_stride());
     for (int first = 0; warp_any(first < size); first += lanes.size()) {
       int own_row = -1;
       W own_weight = 0;
@@ -217,15 +222,10 @@ __global__ void __launch_bounds__(kMaxRowThreads)
         if (is_weight(own_weight)) own_row = sorted.row_of(item, map, sampling);
       }
       for (int step = 0; step < lanes.size() && warp_any(first + step < size); step += kUnroll) {
-        Vec<T, kWidth> values[kUnroll];
+        const auto values = rows.load(next_rows(own_row, step, lanes));
 #pragma unroll
         for (int i = 0; i < kUnroll; ++i) {
-          const int row = lanes.broadcast(own_row, step + i);
-          values[i] = load_if<kWidth>(row >= 0, rows + int64_t{row} * sampling.row_stride());
-        }
-#pragma unroll
-        for (int i = 0; i < kUnroll; ++i) {
-          axpy(sum, lanes.broadcast(own_weight, step + i), widen_words(values[i]));
+          axpy(sum, lanes.broadcast(own_weight, step + i), widen_words(values.at[i]));
         }
       }
     }
@@ -233,14 +233,15 @@ __global__ void __launch_bounds__(kMaxRowThreads)
     if (!owned || channel != own_channel) return;
     const int64_t pixel = int64_t{place.image} * sampling.pixels + place.index;
     const int64_t offset = (pixel * sampling.heads + place.head) * sampling.channels + channel;
-    if (!gradient.wide) return store(static_cast<T*>(gradient.data) + offset, narrow_each<T>(sum));
+    if (!gradient.wide)
+      return store_words(static_cast<T*>(gradient.data) + offset, narrow_each<T>(sum));
     W* to = static_cast<W*>(gradient.data) + offset;
     if (gradient.adds) {
       // A chunk of a large convolution reaches few pixels.
       if ((cells[0].end | cells[1].end | cells[2].end | cells[3].end) == 0) return;
       add(sum, *reinterpret_cast<const Vec<W, kWidth>*>(to));
     }
-    store(to, sum);
+    store_words(to, sum);
   });
 }
 
@@ -300,9 +301,6 @@ int64_t MapGradientSolver::count_per_image() const {
 int MapGradientSolver::sort_bits(int maps) const {
   constexpr int kBitsPerPass = 8;
   const auto cells = static_cast<int>(SampleList::cells_per_map(sampling_));
-#ifdef EXPERIMENT
-  if (tuning::kFullSort) return ceil_log2(maps * cells);
-#endif
   return min(ceil_div(ceil_log2(cells), kBitsPerPass) * kBitsPerPass, ceil_log2(maps * cells));
 }
 

@@ -45,7 +45,7 @@ struct SampleList {
     const int number = (map * sampling.queries + query) * sampling.points + point;
     cells.keys[number] = static_cast<uint32_t>(map * cells_per_map(sampling) + pixel);
     cells.items[number] = number;
-    store(static_cast<W*>(weights) + int64_t{4} * number, own);
+    store_words(static_cast<W*>(weights) + int64_t{4} * number, own);
   }
 };
 

@@ -9,10 +9,11 @@
 // Where the samples lie is up to an `Op`, which has:
 //
 //   kSumsPoints
-//   read<W>(place, point)                         a RawSample
-//   locate(raw, place, point, level)              a Sample
+//   query(place)                           what its points have in common
+//   read<W>(query, point)                  a RawSample
+//   locate(raw, query, point, level)       a Sample
 //   wants_gradients()
-//   write(gradient, place, point, level)          a SampleGradient
+//   write(gradient, query, point, level)   a SampleGradient
 #pragma once
 
 #include "core/deform/problems.h"
@@ -34,6 +35,33 @@ struct RawSample {
   W y;
   W x;
   W weight;
+};
+
+// A lane's channels of each pixel or row. Those of vectors are under 4 GiB apart, so that an
+// address takes one instruction.
+template <typename T, int kWidth>
+class StridedRows {
+ public:
+  __device__ __forceinline__ StridedRows(const T* first, int64_t stride)
+      : first_(opaque(reinterpret_cast<const char*>(first))),
+        pitch_(opaque(static_cast<Pitch>(stride * int64_t{sizeof(T)}))) {}
+
+  // A negative `index` reads nothing, and gives zeros.
+  __device__ __forceinline__ Vec<T, kWidth> load(int index) const {
+    const char* from = first_ + int64_t{static_cast<uint32_t>(index)} * pitch_;
+    return load_if<kWidth>(index >= 0, reinterpret_cast<const T*>(from));
+  }
+
+  // These are all in flight before the first is used.
+  __device__ __forceinline__ Vec<Vec<T, kWidth>, 4> load(Vec<int, 4> indices) const {
+    return {load(indices.at[0]), load(indices.at[1]), load(indices.at[2]), load(indices.at[3])};
+  }
+
+ private:
+  using Pitch = std::conditional_t<kWidth == 1, int64_t, uint32_t>;
+
+  const char* first_;
+  Pitch pitch_;
 };
 
 struct Sampling {
@@ -64,17 +92,10 @@ struct Sampling {
            int64_t{place.index} * (kSumsPoints ? 1 : points) * row_stride();
   }
 
-  template <typename T>
-  __device__ __forceinline__ const T* map(Place place, int channel) const {
-    return opaque(static_cast<const T*>(maps.data) + maps.offset(place.image, 0, place.head) +
-                  channel);
-  }
-
-  // Zeros for kNoPixel, which reads nothing.
-  template <int kWidth, typename T>
-  __device__ __forceinline__ Vec<Wide<T>, kWidth> load_pixel(const T* map, int pixel) const {
-    const T* from = map + static_cast<uint32_t>(pixel) * maps.strides[1];
-    return widen_words(load_if<kWidth>(pixel >= 0, from));
+  template <typename T, int kWidth>
+  __device__ __forceinline__ StridedRows<T, kWidth> map(Place place, int channel) const {
+    return {static_cast<const T*>(maps.data) + maps.offset(place.image, 0, place.head) + channel,
+            maps.strides[1]};
   }
 };
 
@@ -101,7 +122,9 @@ void visit_vectors(const Sampling& sampling, std::initializer_list<const void*> 
                             maps.strides[0] | maps.strides[1] | maps.strides[2];
       auto addresses = reinterpret_cast<uintptr_t>(maps.data);
       for (const void* array : arrays) addresses |= reinterpret_cast<uintptr_t>(array);
-      if (steps % kWidth == 0 && addresses % kBytes == 0 && variants::deform_vectors.choose(true)) {
+      const int64_t longest = max(maps.strides[1], sampling.by_group_channels.value());
+      if (steps % kWidth == 0 && addresses % kBytes == 0 && longest * sizeof(value) <= UINT32_MAX &&
+          variants::deform_vectors.choose(true)) {
         return visit(value, std::integral_constant<int, kWidth>{});
       }
     }
