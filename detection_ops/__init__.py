@@ -19,6 +19,7 @@ try:
     from detection_ops._ops.boxes.nms import batched_nms, nms
     from detection_ops._ops.boxes.soft_nms import soft_nms
     from detection_ops._ops.decode import candidates as _candidates  # noqa: F401 (declares its ops)
+    from detection_ops._ops.deform.attention import ms_deform_attn
     from detection_ops._ops.losses.focal_loss import focal_loss
     from detection_ops._ops.masks.paste_masks import paste_masks
     from detection_ops._ops.roi.multilevel import MultiScaleRoIAlign, multilevel_roi_align
@@ -50,6 +51,7 @@ __all__ = [
     "focal_loss",
     "layers",
     "merge_boxes",
+    "ms_deform_attn",
     "multiclass_nms",
     "multilevel_roi_align",
     "nms",

@@ -30,14 +30,10 @@ void* torch_cuda_symbol(const char* name) {
 #endif
 }
 
-// These parts of the stable ABI are looked up rather than linked, so that the same binary also
-// imports beside a CPU-only PyTorch.
 struct CudaShim {
   template <typename Function>
   static Function* find(const char* name) {
-    void* symbol = torch_cuda_symbol(name);
-    if (!symbol) throw std::runtime_error(std::string("libtorch_cuda lacks ") + name);
-    return reinterpret_cast<Function*>(symbol);
+    return reinterpret_cast<Function*>(find_in_torch_cuda(name));
   }
 
   using GetStream = AOTITorchError(int32_t device, void** stream);
@@ -56,6 +52,12 @@ const CudaShim& shim() {
 }
 
 }  // namespace
+
+void* find_in_torch_cuda(const char* name) {
+  void* symbol = torch_cuda_symbol(name);
+  if (!symbol) throw std::runtime_error(std::string("libtorch_cuda lacks ") + name);
+  return symbol;
+}
 
 TorchContext::TorchContext(const Tensor& on_device) : guard_(on_device.get_device_index()) {
   TORCH_ERROR_CODE_CHECK(shim().get_stream(on_device.get_device_index(), &stream_));

@@ -9,6 +9,10 @@
 
 namespace detection_ops::cuda {
 
+// The stable ABI's CUDA functions are looked up rather than linked, so that the same binary also
+// imports beside a CPU-only PyTorch. Throws if there is none of that name.
+void* find_in_torch_cuda(const char* name);
+
 class TorchContext final : public Context {
  public:
   explicit TorchContext(const Tensor& on_device);

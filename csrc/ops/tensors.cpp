@@ -64,8 +64,7 @@ std::optional<DType> dtype_of(const Tensor& tensor) {
   return std::nullopt;
 }
 
-Tensor allocate_dense(const Tensor& like, ScalarType type, std::initializer_list<int64_t> shape) {
-  const Sizes sizes(shape);
+Tensor allocate_dense(const Tensor& like, ScalarType type, Sizes sizes) {
   std::array<int64_t, kMaxAxes> strides = {};
   int64_t stride = 1;
   for (size_t axis = sizes.size(); axis-- > 0;) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <initializer_list>
 #include <optional>
 
 #include "core/views.h"
@@ -16,7 +15,7 @@ using Shape4d = std::array<int64_t, 4>;
 std::optional<DType> dtype_of(const Tensor& tensor);
 
 // These allocate on the device of `like`, and throw (see errors.h) if memory runs out.
-Tensor allocate_dense(const Tensor& like, ScalarType type, std::initializer_list<int64_t> shape);
+Tensor allocate_dense(const Tensor& like, ScalarType type, Sizes sizes);
 Tensor allocate_4d(const Tensor& like, ScalarType type, const Shape4d& shape, bool channels_last);
 
 // The first `rows` of a dense vector or matrix, as a view.

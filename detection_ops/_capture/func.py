@@ -66,6 +66,42 @@ def _primal(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else unpack_dual(tensor).primal
 
 
+def _call_for_each(op: Any, size: int, axes: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
+    def member(index: int) -> Any:
+        return map_leaves(
+            lambda value, axis: value if axis is None else value.select(axis, index),
+            arguments,
+            axes,
+        )
+
+    results = [op(*member(index)) for index in range(size)]
+    return map_leaves(lambda *members: torch.stack(members), *results)
+
+
+def vmap_over_images(name: str, per_image: tuple[int, ...]) -> None:
+    """Gives `vmap` a rule for an op that treats images, axis 0, alike and apart.
+
+    They are in its results and the arguments at the places `per_image`. A batch of those is one
+    call with more images. A batch of anything else, such as weights, is a call for each member.
+    """
+    op = registered(name)
+
+    def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:
+        size, folded = info.batch_size, list(arguments)
+        shared = [axis for place, axis in enumerate(axes) if place not in per_image]
+        if any(axis is not None for axis in leaves(shared)):
+            return _call_for_each(op, size, axes, arguments), 0
+        for place in per_image:
+            tensor, axis = arguments[place], axes[place]
+            if tensor is not None:
+                batch = tensor.expand(size, *tensor.shape) if axis is None else tensor
+                batch = batch.movedim(axis or 0, 0)
+                split, folded[place] = batch.shape[:2], batch.flatten(0, 1)
+        return map_leaves(lambda tensor: tensor.unflatten(0, split), op(*folded)), 0
+
+    torch.library.register_vmap(op, rule, lib=library)
+
+
 def vmap_over_channels(name: str, leading: int = 1) -> None:
     """Gives `vmap` a rule for an op that treats channels, axis 1, alike and apart.
 
@@ -75,17 +111,9 @@ def vmap_over_channels(name: str, leading: int = 1) -> None:
     op = registered(name)
 
     def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, int]:
-        def member(index: int) -> Any:
-            return map_leaves(
-                lambda value, axis: value if axis is None else value.select(axis, index),
-                arguments,
-                axes,
-            )
-
         size = info.batch_size
         if any(axis is not None for axis in leaves(axes[leading:])):
-            results = [op(*member(index)) for index in range(size)]
-            return map_leaves(lambda *members: torch.stack(members), *results), 0
+            return _call_for_each(op, size, axes, arguments), 0
 
         def beside_channels(tensor: Tensor, axis: int | None) -> Tensor:
             if axis is None:

@@ -109,8 +109,8 @@ else:
         return False
 
 
-def _any_tangent(tensors: Sequence[Tensor]) -> bool:
-    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
+def _any_tangent(tensors: Sequence[Tensor | None]) -> bool:
+    return any(x is not None and forward_ad.unpack_dual(x).tangent is not None for x in tensors)
 
 
 _DIRECT_BACKWARD = Feature("backward calls take slightly longer")

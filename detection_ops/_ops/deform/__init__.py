@@ -1,0 +1,1 @@
+"""Deformable attention and deformable convolution."""
