@@ -6,6 +6,8 @@ import platform
 import re
 import subprocess
 import sys
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import torch
@@ -13,7 +15,7 @@ import torchvision
 
 import detection_ops
 from benchmarks.harness import measure, peers
-from benchmarks.harness.results import BASELINE, OURS, Hardware
+from benchmarks.harness.results import BASELINE, DEFORMOPS, OURS, Hardware
 
 
 def hardware(device: str) -> Hardware:
@@ -36,6 +38,8 @@ def versions(device: str) -> dict[str, str]:
         found["cuda"] = str(torch.version.cuda)
     else:
         found |= {name: peer.version() for name, peer in peers.installed().items()}
+    with suppress(metadata.PackageNotFoundError):
+        found[DEFORMOPS] = metadata.version(DEFORMOPS)
     return found | {"python": platform.python_version(), "platform": platform.platform()}
 
 

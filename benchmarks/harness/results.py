@@ -20,7 +20,8 @@ OURS = "detection_ops"
 BASELINE = "torchvision"
 ONNX_RUNTIME = "onnxruntime"
 OPENVINO = "openvino"
-PEER_TITLES = {ONNX_RUNTIME: "ONNX Runtime", OPENVINO: "OpenVINO"}
+DEFORMOPS = "deformops"
+PEER_TITLES = {ONNX_RUNTIME: "ONNX Runtime", OPENVINO: "OpenVINO", DEFORMOPS: "deformops"}
 ZEROS = "fill"  # no implementation: `zeros()` of the output's shape and type
 YARDSTICK = "yardstick"  # nor is this one: another call of our own, which the row names
 
@@ -69,6 +70,8 @@ class RowResult:
     ratio: float | None = None  # our time over the yardstick's
     max_ratio: float | None = None  # a target for that, which `target_met` includes
     ratio_goal: float | None = None
+    max_seconds: float | None = None  # a target for our time, which `target_met` includes
+    goal_seconds: float | None = None
     # On CUDA, from the profiler.
     kernels: tuple[Kernel, ...] = ()  # in the order of their first launches
     kernel_seconds: float | None = None  # their sum
@@ -76,7 +79,7 @@ class RowResult:
 
     @property
     def has_target(self) -> bool:
-        return bool(self.target or self.max_fills or self.max_ratio)
+        return bool(self.target or self.max_fills or self.max_ratio or self.max_seconds)
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,7 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
     targets = None if settings.ours_only else row.variant.speedup.get(settings.device)
     ratios = row.workload.ratios().get(settings.device)
     kernel_goal = row.variant.kernel_goal_us if settings.device == "cuda" else None
+    time = row.variant.time_us.get(settings.device)
     return RowResult(
         name=row.name,
         config=row.path.name,
@@ -138,6 +139,8 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
         yardstick=case.yardstick.name if case.yardstick else None,
         max_ratio=ratios.target if ratios else None,
         ratio_goal=ratios.goal if ratios else None,
+        max_seconds=time.target / 1e6 if time else None,
+        goal_seconds=time.goal / 1e6 if time and time.goal else None,
         kernel_goal_seconds=kernel_goal / 1e6 if kernel_goal else None,
     )
 
@@ -187,4 +190,6 @@ def _with_figures(row: RowResult, copy_bandwidth: float) -> RowResult:
         row = replace(row, ratio=ratio)
         if row.max_ratio:
             row = replace(row, target_met=ratio <= row.max_ratio and row.target_met is not False)
+    if row.max_seconds:
+        row = replace(row, target_met=seconds <= row.max_seconds and row.target_met is not False)
     return row

@@ -57,6 +57,13 @@ class Ratio(Spec):
     goal: Positive | None = None
 
 
+class Time(Spec):
+    """Our wall time: the `target` not to exceed, and the `goal` to tune towards."""
+
+    target: Positive
+    goal: Positive | None = None
+
+
 class Variant(Spec):
     """One way to run a workload's inputs."""
 
@@ -64,6 +71,7 @@ class Variant(Spec):
     direction: Literal["fwd", "bwd"] = "fwd"
     speedup: dict[Device, Speedup] = field(default_factory=dict)
     kernel_goal_us: Positive | None = None
+    time_us: dict[Device, Time] = field(default_factory=dict)
 
     @property
     def title(self) -> str:

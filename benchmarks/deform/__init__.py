@@ -1,0 +1,1 @@
+"""The deformable ops: a module for each config section."""
