@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/deform/problems.h"
+#include "core/math.h"
 
 namespace detection_ops {
 
@@ -17,15 +18,30 @@ struct AxisPosition {
   W fraction;  // NaN for a position that is not finite, which is outside
 };
 
+// std::floor, but for the sign of a zero. Host compilers do not vectorise that one.
+template <typename W>
+OPS_INLINE W round_down(W value) {
+#ifdef __CUDA_ARCH__
+  return std::floor(value);
+#else
+  // From this size up every value is whole, so adding it rounds.
+  constexpr auto kWhole = static_cast<W>(sizeof(W) == sizeof(float) ? 0x1p23 : 0x1p52);
+  const W shift = where(max(value, -value) < kWhole, where(value < 0, -kWhole, kWhole), 0);
+  const W nearest = (value + shift) - shift;
+  return nearest - where(nearest > value, W{1}, 0);
+#endif
+}
+
 // `origin + offset`, on an axis of `size` pixels. They are not added, so the fraction is as precise
 // far from pixel 0 as near it.
 template <typename W>
 OPS_INLINE AxisPosition<W> locate(int origin, W offset, int size) {
   constexpr auto kLimit = static_cast<W>(int64_t{1} << 31);
-  const W whole = std::floor(offset);
-  const bool fits = whole >= -kLimit && whole < kLimit;
-  const int64_t low = int64_t{origin} + static_cast<int>(fits ? whole : 0);
-  const bool inside = fits && low >= -1 && low < size;
+  const W whole = round_down(offset);
+  const W step = where(max(whole, -whole) < kLimit, whole, -kLimit);
+  // A sum that wraps around is still outside, as the padded axis is shorter than 2^31.
+  const unsigned low = static_cast<unsigned>(origin) + static_cast<int>(step);
+  const bool inside = low + 1 <= static_cast<unsigned>(size);
   return {inside ? static_cast<int>(low) : AxisPosition<W>::kOutside, offset - whole};
 }
 
@@ -33,16 +49,20 @@ OPS_INLINE AxisPosition<W> locate(int origin, W offset, int size) {
 template <typename W>
 OPS_INLINE AxisPosition<W> locate_normalized(W location, int size) {
   const W position = location * static_cast<W>(size) - W{0.5};
+  const AxisPosition<W> found = locate(0, position, size);
   // A finite location is outside, and no more, if the product overflows.
-  return {locate(0, position, size).low,
-          is_finite(position) ? position - std::floor(position) : location - location};
+  return {found.low, where(is_nan(found.fraction), location - location, found.fraction)};
 }
 
-// A tap of a convolution, for the output pixel `output`.
+// Where a convolution's tap falls with no offset, for the output pixel `output`.
+OPS_INLINE int tap_origin(const ConvAxis& axis, int output, int tap) {
+  return output * axis.stride - axis.padding + tap * axis.dilation;
+}
+
 template <typename W>
 OPS_INLINE AxisPosition<W> locate_tap(const ConvAxis& axis, int output, int tap, W offset,
                                       int size) {
-  return locate(output * axis.stride - axis.padding + tap * axis.dilation, offset, size);
+  return locate(tap_origin(axis, output, tap), offset, size);
 }
 
 template <typename W>
@@ -68,8 +88,10 @@ struct Sample {
 
   // Only these corners may be read.
   OPS_INLINE bool has_corner(int corner, int height, int width) const {
-    return static_cast<unsigned>(y.low + corner / 2) < static_cast<unsigned>(height) &&
-           static_cast<unsigned>(x.low + corner % 2) < static_cast<unsigned>(width);
+    const bool has_row = static_cast<unsigned>(y.low + corner / 2) < static_cast<unsigned>(height);
+    const bool has_column =
+        static_cast<unsigned>(x.low + corner % 2) < static_cast<unsigned>(width);
+    return has_row && has_column;
   }
 
   OPS_INLINE W weight_of(int corner) const {

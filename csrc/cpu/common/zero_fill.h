@@ -45,4 +45,10 @@ class ZeroFill {
   int64_t total_ = 0;
 };
 
+inline void zero_fill(void* data, int64_t bytes) {
+  ZeroFill fill;
+  fill.add(data, bytes);
+  fill.run();
+}
+
 }  // namespace detection_ops::cpu
