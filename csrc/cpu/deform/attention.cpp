@@ -166,6 +166,8 @@ struct AttentionGradients {
 
 bool staging_pays(const AttentionInputs& in) {
   const double samples = static_cast<double>(in.queries) * in.points;
+  if (floating_size(in.value.dtype) == 2)
+    return samples >= tuning::kHalfStagingMinSamplesPerPixel * in.length;
   return in.heads > 1 && samples >= tuning::kStagingMinSamplesPerPixel * in.length;
 }
 

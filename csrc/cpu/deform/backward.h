@@ -75,9 +75,9 @@ class SamplingBackward {
 
   void scatter_by_slice(Slices slices) const {
     const Tiling& tiling = pass_.tiling;
-    const bool small = slices.count * tiling.tiles() <= tiling.tiles_per_task();
+    const bool serial = slices.count * tiling.tiles() <= tiling.tiles_per_task();
     for_each_task<TileWorker<W>>(
-        slices.count, small ? 1 : thread_count(), [&](int64_t task, TileWorker<W>& worker) {
+        slices.count, serial ? 1 : thread_count(), [&](int64_t task, TileWorker<W>& worker) {
           const int64_t slice = slices.first + task;
           Tap<W> taps[Samples<W>::kMaxTaps];
           for (int64_t i = 0; i < tiling.tiles(); ++i) {

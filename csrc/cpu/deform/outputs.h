@@ -32,39 +32,30 @@ struct TileOutputs {
   Rows<const W> read(const void* tensor, Scratch<W>& buffer) const {
     if (holds<W>()) return in(static_cast<const W*>(tensor));
     W* dense = buffer.reserve(int64_t{rows} * channels);
-    for_each_part(tensor, [&](const auto& part, int64_t first, int height, int width) {
-      part.read(height, width, dense + first);
+    for_each_run(tensor, [&](const auto& part, int first, int count) {
+      part.read(rows, count, Rows<W>{dense + first, channels});
     });
     return {dense, channels};
   }
 
   template <typename W>
   void write(const W* dense, void* tensor) const {
-    for_each_part(tensor, [&](const auto& part, int64_t first, int height, int width) {
-      part.write(dense + first, height, width);
+    for_each_run(tensor, [&](const auto& part, int first, int count) {
+      part.write(Rows<const W>{dense + first, channels}, rows, count);
     });
   }
 
  private:
-  // Calls `copy(part of the tensor, its place in a dense matrix, rows, columns)`.
+  // Calls `copy(part of the tensor, first channel, channels)`.
   template <typename Void, typename Copy>
-  void for_each_part(Void* tensor, const Copy& copy) const {
-    using Part = Strided<Void>;
-    if (skipped + channels <= run) {
-      return copy(Part{tensor, dtype, offset + skipped, pitch, 1}, 0, rows, channels);
-    }
-    if (run == 1) return copy(Part{tensor, dtype, offset, pitch, run_stride}, 0, rows, channels);
-    const int head = (run - skipped) % run, runs = (channels - head) / run;
-    const int tail = channels - head - runs * run;
-    for (int64_t row = 0; row < rows; ++row) {
-      Part part{tensor, dtype, offset + row * pitch + skipped, run_stride, 1};
-      if (head > 0) {
-        copy(part, row * channels, 1, head);
-        part.offset += run_stride - skipped;
-      }
-      copy(part, row * channels + head, runs, run);
-      part.offset += runs * run_stride;
-      if (tail > 0) copy(part, (row + 1) * channels - tail, 1, tail);
+  void for_each_run(Void* tensor, const Copy& copy) const {
+    // The runs of a depthwise convolution make one transposed matrix.
+    if (run == 1) return copy(Strided<Void>{tensor, dtype, offset, pitch, run_stride}, 0, channels);
+    int64_t start = offset;
+    for (int c = -skipped; c < channels; c += run, start += run_stride) {
+      const int first = max(c, 0);
+      copy(Strided<Void>{tensor, dtype, start + first - c, pitch, 1}, first,
+           min(c + run, channels) - first);
     }
   }
 };

@@ -1,8 +1,7 @@
-// Copies between part of a tensor, whose type is known only at run time, and dense values of W.
+// Copies between part of a tensor, whose type is known only at run time, and rows of W.
 #pragma once
 
-#include "core/views.h"
-#include "cpu/common/memory.h"
+#include "cpu/deform/simd/kernels.h"
 #include "cpu/simd/copy.h"
 
 namespace detection_ops::cpu {
@@ -28,54 +27,63 @@ struct Strided {
   }
 
   Void* address() const {
-    Void* found = nullptr;
-    visit_floating(dtype, [&](auto value) { found = first<decltype(value)>(); });
-    return found;
-  }
-
-  // For adjacent columns.
-  void prefetch(int rows, int columns) const {
-    visit_floating(dtype, [&](auto value) {
-      for (int r = 0; r < rows; ++r) {
-        cpu::prefetch(first<decltype(value)>() + r * row_stride, columns * int64_t{sizeof(value)});
-      }
-    });
+    return static_cast<Element<char>*>(tensor) + offset * floating_size(dtype);
   }
 
   template <typename W>
-  void read(int rows, int columns, W* to) const {
+  void read(int rows, int columns, Rows<W> to) const {
     visit_floating(dtype, [&](auto value) {
       using T = decltype(value);
       const T* from = first<T>();
+      if constexpr (std::is_same_v<T, W>) {
+        const DeformKernels<W>& kernels = simd_table<DeformSimd>();
+        if (column_stride == 1) return kernels.copy_rows({from, row_stride}, rows, columns, to);
+      }
       if constexpr (std::is_same_v<Wide<T>, W>) {
         const CopyKernels<T>& copies = simd_table<CopySimd>();
-        return copies.pack({from, row_stride, column_stride}, rows, columns, to);
+        if (to.pitch == columns) {
+          return copies.pack({from, row_stride, column_stride}, rows, columns, to.data);
+        }
       }
-      for (int r = 0; r < rows; ++r, to += columns) {
+      for (int r = 0; r < rows; ++r) {
         for (int c = 0; c < columns; ++c) {
-          to[c] = static_cast<W>(widen(from[r * row_stride + c * column_stride]));
+          to[r][c] = static_cast<W>(widen(from[r * row_stride + c * column_stride]));
         }
       }
     });
   }
 
   template <typename W>
-  void write(const W* from, int rows, int columns) const {
+  void read(int rows, int columns, W* dense) const {
+    read(rows, columns, Rows<W>{dense, columns});
+  }
+
+  template <typename W>
+  void write(Rows<const W> from, int rows, int columns) const {
     visit_floating(dtype, [&](auto value) {
       using T = decltype(value);
       T* to = first<T>();
+      if constexpr (std::is_same_v<T, W>) {
+        const DeformKernels<W>& kernels = simd_table<DeformSimd>();
+        if (column_stride == 1) return kernels.copy_rows(from, rows, columns, {to, row_stride});
+      }
       if constexpr (std::is_same_v<Wide<T>, W>) {
         const CopyKernels<T>& copies = simd_table<CopySimd>();
-        if (row_stride == 1 || column_stride == 1) {
-          return copies.unpack(from, rows, columns, {to, row_stride, column_stride});
+        if (from.pitch == columns && (row_stride == 1 || column_stride == 1)) {
+          return copies.unpack(from.data, rows, columns, {to, row_stride, column_stride});
         }
       }
-      for (int r = 0; r < rows; ++r, from += columns) {
+      for (int r = 0; r < rows; ++r) {
         for (int c = 0; c < columns; ++c) {
-          to[r * row_stride + c * column_stride] = narrow<T>(static_cast<Wide<T>>(from[c]));
+          to[r * row_stride + c * column_stride] = narrow<T>(static_cast<Wide<T>>(from[r][c]));
         }
       }
     });
+  }
+
+  template <typename W>
+  void write(const W* dense, int rows, int columns) const {
+    write(Rows<const W>{dense, columns}, rows, columns);
   }
 };
 

@@ -12,10 +12,15 @@ constexpr int kTileOutputValues = 1 << 15;
 // Locating a sample costs about as much as this many of its channels.
 constexpr int kSampleOverheadChannels = 16;
 // A task takes about this many samples times channels.
-constexpr int64_t kSampleWorkPerTask = 1 << 17;
+constexpr int64_t kSampleWorkPerTask = 1 << 16;
+// Deep pixels are prefetched this many samples ahead to be read, and this many taps to be added to.
+constexpr int kPrefetchSamples = 8;
+constexpr int kPrefetchTaps = 16;
 
-// Attention stages its values if a pixel is sampled this often, on average.
-constexpr double kStagingMinSamplesPerPixel = 4;
+// Attention stages its values if a pixel is sampled this often, on average. Half types gain
+// sooner, as they are then converted only once.
+constexpr double kStagingMinSamplesPerPixel = 0.5;
+constexpr double kHalfStagingMinSamplesPerPixel = 0.2;
 // It stages a slice for each thread at once, or as many as fit in this many bytes.
 constexpr int64_t kStagedSliceBytes = 4 << 20;
 // A task stages this many values.

@@ -62,6 +62,21 @@ OPS_INLINE const T* corner_of(const Samples<W>& s, int corner, int i) {
   return reinterpret_cast<const T*>(s.corner_data[corner][i]);
 }
 
+template <typename T>
+OPS_INLINE void prefetch_channels(const T* first, int channels) {
+  for (int c = 0; c < channels; c += kCacheLine / sizeof(T)) prefetch_line(first + c);
+}
+
+// For a sample that comes some way after sample `i`.
+template <typename T, typename W>
+OPS_INLINE void prefetch_corners(const Samples<W>& s, int i, int first_channel, int channels) {
+  const int ahead = i + tuning::kPrefetchSamples;
+  if (ahead >= s.count) return;
+  OPS_UNROLL
+  for (int k = 0; k < 4; ++k)
+    prefetch_channels(corner_of<T>(s, k, ahead) + first_channel, channels);
+}
+
 template <typename T, typename W>
 void gather_from(const Samples<W>& s, bool adds, Rows<W> outputs) {
   const int count = s.count;
@@ -77,6 +92,8 @@ void gather_from(const Samples<W>& s, bool adds, Rows<W> outputs) {
           sums[p] = adds ? load<V>(output + c + p * P::kLanes) : V{};
         }
         for (int i = first; i < first + per_output; ++i) {
+          if constexpr (P::kParts * P::kLanes == kWidestPack)
+            prefetch_corners<T>(s, i, c, kWidestPack);
           OPS_UNROLL
           for (int p = 0; p < P::kParts; ++p) {
             const auto term = [&](int k) OPS_INLINE_LAMBDA {
@@ -134,6 +151,7 @@ void dot_corners(const Samples<W>& s, Rows<const W> grad_outputs, W* __restrict 
     const W* grad = grad_outputs.data;
     for (int i = 0; i < count; grad += grad_outputs.pitch) {
       for (const int end = i + per_output; i < end; ++i) {
+        if (channels >= kWidestPack) prefetch_corners<T>(s, i, 0, channels);
         V sums[4][P::kParts] = {};
         for (int c = 0; c < packed; c += kDotSums) {
           OPS_UNROLL
@@ -163,9 +181,12 @@ void scatter(const Tap<W>* taps, int count, int depth, Rows<const W> grad_output
              Rows<W> grad_map) {
   with_static_depth(depth, [&](int channels) OPS_INLINE_LAMBDA {
     for (int i = 0; i < count; ++i) {
+      if (const int ahead = i + tuning::kPrefetchTaps; channels >= kWidestPack && ahead < count) {
+        prefetch_channels(grad_map[taps[ahead].pixel], channels);
+      }
       const Tap<W> tap = taps[i];
-      const W* from = grad_outputs.data + tap.output * grad_outputs.pitch;
-      W* to = grad_map.data + tap.pixel * grad_map.pitch;
+      const W* from = grad_outputs[tap.output];
+      W* to = grad_map[tap.pixel];
       for_each_pack<W>(channels, [&](int first, auto pack) OPS_INLINE_LAMBDA {
         using P = decltype(pack);
         using V = typename P::Part;
@@ -175,6 +196,20 @@ void scatter(const Tap<W>* taps, int count, int depth, Rows<const W> grad_output
           store(to + c, load<V>(to + c) + tap.weight * load<V>(from + c));
         }
       });
+    }
+  });
+}
+
+template <typename W>
+void copy_short_rows(Rows<const W> from, int rows, int channels, Rows<W> to) {
+  for_each_pack<W>(channels, [&](int first, auto pack) OPS_INLINE_LAMBDA {
+    using P = decltype(pack);
+    for (int r = 0; r < rows; ++r) {
+      OPS_UNROLL
+      for (int p = 0; p < P::kParts; ++p) {
+        const int64_t c = int64_t{first} + p * P::kLanes;
+        store(to[r] + c, load<typename P::Part>(from[r] + c));
+      }
     }
   });
 }

@@ -26,6 +26,8 @@ template <typename W>
 struct Rows {
   W* data;
   int64_t pitch;
+
+  OPS_INLINE W* operator[](int64_t row) const { return data + row * pitch; }
 };
 
 // One corner of a sample: `weight` times the gradient of an output goes to a pixel.
@@ -78,6 +80,8 @@ struct DeformKernels {
   int (*list_taps)(const Samples<W>& samples, Tap<W>* taps);
   void (*scatter)(const Tap<W>* taps, int count, int channels, Rows<const W> grad_outputs,
                   Rows<W> grad_map);
+  // For short rows, where a call of memcpy for each would cost more than the copy.
+  void (*copy_rows)(Rows<const W> from, int rows, int channels, Rows<W> to);
 };
 
 struct DeformSimd : DeformKernels<float>, DeformKernels<double> {};

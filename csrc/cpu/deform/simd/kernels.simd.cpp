@@ -30,8 +30,8 @@ void differentiate(Samples<W>& s, Rows<const W> grad_outputs) {
 }
 
 template <typename W>
-constexpr DeformKernels<W> kKernels = {locate_samples<W>, gather<W>, differentiate<W>, list_taps<W>,
-                                       scatter<W>};
+constexpr DeformKernels<W> kKernels = {locate_samples<W>, gather<W>,  differentiate<W>,
+                                       list_taps<W>,      scatter<W>, copy_short_rows<W>};
 
 }  // namespace
 
