@@ -1,4 +1,4 @@
-"""Fast, exact ROIAlign, ROIPool and NMS for PyTorch, on CPU and CUDA.
+"""Fast, exact ROIAlign, ROIPool, NMS and deformable ops for PyTorch, on CPU and CUDA.
 
 It stands in for `torchvision.ops`. Where it has no op of its own, the name is torchvision's.
 """
@@ -20,6 +20,7 @@ try:
     from detection_ops._ops.boxes.soft_nms import soft_nms
     from detection_ops._ops.decode import candidates as _candidates  # noqa: F401 (declares its ops)
     from detection_ops._ops.deform.attention import ms_deform_attn
+    from detection_ops._ops.deform.convolution import DeformConv2d, deform_conv2d
     from detection_ops._ops.losses.focal_loss import focal_loss
     from detection_ops._ops.masks.paste_masks import paste_masks
     from detection_ops._ops.roi.multilevel import MultiScaleRoIAlign, multilevel_roi_align
@@ -39,6 +40,7 @@ _torchvision.install_submodules()
 __version__ = "0.1.0"
 
 __all__ = [
+    "DeformConv2d",
     "Detections",
     "Merged",
     "MultiScaleRoIAlign",
@@ -48,6 +50,7 @@ __all__ = [
     "accelerate",
     "batched_nms",
     "box_iou",
+    "deform_conv2d",
     "focal_loss",
     "layers",
     "merge_boxes",
@@ -69,7 +72,6 @@ if _typing.TYPE_CHECKING:
     from torchvision.ops import MLP as MLP
     from torchvision.ops import Conv2dNormActivation as Conv2dNormActivation
     from torchvision.ops import Conv3dNormActivation as Conv3dNormActivation
-    from torchvision.ops import DeformConv2d as DeformConv2d
     from torchvision.ops import DropBlock2d as DropBlock2d
     from torchvision.ops import DropBlock3d as DropBlock3d
     from torchvision.ops import FeaturePyramidNetwork as FeaturePyramidNetwork
@@ -84,7 +86,6 @@ if _typing.TYPE_CHECKING:
     from torchvision.ops import clip_boxes_to_image as clip_boxes_to_image
     from torchvision.ops import complete_box_iou as complete_box_iou
     from torchvision.ops import complete_box_iou_loss as complete_box_iou_loss
-    from torchvision.ops import deform_conv2d as deform_conv2d
     from torchvision.ops import distance_box_iou as distance_box_iou
     from torchvision.ops import distance_box_iou_loss as distance_box_iou_loss
     from torchvision.ops import drop_block2d as drop_block2d

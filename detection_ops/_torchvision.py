@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import sys
@@ -58,6 +59,18 @@ def resolve(submodule: str, name: str) -> Any:
             name="torchvision",
         )
     return getattr(importlib.import_module(f"torchvision.ops.{submodule}"), name)
+
+
+def derive_from_torchvisions(ours: type) -> None:
+    """Makes one of our modules a subclass of torchvision's of that name, for `isinstance`.
+
+    Call it on first use, as naming the base in the class would import torchvision with the package.
+    """
+    # A torchvision that is absent, or built for another PyTorch, has no caller to satisfy.
+    with contextlib.suppress(Exception):
+        stock = getattr(importlib.import_module("torchvision.ops"), ours.__name__)
+        if not issubclass(stock, ours):  # a program may have put ours there
+            ours.__bases__ = (stock,)
 
 
 def available(submodule: str | None = None) -> list[str]:

@@ -11,8 +11,8 @@ from tests.support.processes import run_python
 
 torchvision = pytest.importorskip("torchvision")
 
-OURS = {"nms", "batched_nms", "box_iou", "roi_align", "roi_pool"}
-OURS |= {"RoIAlign", "RoIPool", "MultiScaleRoIAlign"}
+OURS = {"nms", "batched_nms", "box_iou", "roi_align", "roi_pool", "deform_conv2d"}
+OURS |= {"DeformConv2d", "RoIAlign", "RoIPool", "MultiScaleRoIAlign"}
 SUBMODULES = [
     module.name
     for module in pkgutil.iter_modules(torchvision.ops.__path__)

@@ -59,8 +59,7 @@ def differentiable_pair(
             dtype = arguments[0].dtype
             # Terms cancel, so they are not rounded to half.
             arguments[0] = arguments[0].to(torch.promote_types(dtype, torch.float32))
-            with torch.autocast(arguments[0].device.type, enabled=False):
-                first, *others = terms(arguments, *tangents)
+            first, *others = terms(arguments, *tangents)
             return sum(others, first).to(dtype)
 
     def attached(arguments: tuple[Any, ...], placeholder: Tensor) -> list[Tensor]:

@@ -8,9 +8,9 @@ from torch.nn.functional import grid_sample
 
 
 def sample(maps: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
-    """Weighted samples of [N, C, H, W] maps, as [N, C, A, B].
+    """Samples of [N, C, H, W] maps, times [N, A, B] weights, as [N, C, A, B].
 
-    `locations` are [N, A, B, 2], as (x, y) with 0 and 1 at the maps' edges. `weights` are [N, A, B].
+    `locations` are [N, A, B, 2], as (x, y) with 0 and 1 at the maps' outer edges.
     """
     # Runtimes turn a location into an integer unchecked, and fold `x - x` and `x * 0` to zero.
     finite = locations.abs() <= torch.finfo(locations.dtype).max

@@ -2,7 +2,6 @@
 
 # No `from __future__ import annotations`: torch.fx cannot pickle a `forward` typed by strings.
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -22,6 +21,7 @@ from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Boxes, ImageShapes, NamedMaps, Size
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public, stored_as
+from detection_ops._torchvision import derive_from_torchvisions
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -122,7 +122,7 @@ class MultiScaleRoIAlign(nn.Module):
     ) -> None:
         size = check.output_size("MultiScaleRoIAlign", output_size)
         if not torch.compiler.is_compiling():
-            _derive_from_torchvisions()
+            derive_from_torchvisions(MultiScaleRoIAlign)
         is_derived = MultiScaleRoIAlign.__bases__[0] is not nn.Module
         super().__init__(*(featmap_names, size, sampling_ratio) if is_derived else ())
         self.featmap_names = featmap_names
@@ -134,7 +134,7 @@ class MultiScaleRoIAlign(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        _derive_from_torchvisions()
+        derive_from_torchvisions(MultiScaleRoIAlign)
 
     def forward(self, x: NamedMaps, boxes: Boxes, image_shapes: ImageShapes) -> Tensor:
         """Pools `boxes`, which are in the pixels of images whose (height, width) are given."""
@@ -163,16 +163,6 @@ class MultiScaleRoIAlign(nn.Module):
 
 
 @functools.cache
-def _derive_from_torchvisions() -> None:
-    """On first use, as naming the base in the class would import torchvision with the package."""
-    # A torchvision that is absent, or built for another PyTorch, has no detector to satisfy.
-    with contextlib.suppress(Exception):
-        from torchvision.ops import MultiScaleRoIAlign as Stock
-
-        if not issubclass(Stock, MultiScaleRoIAlign):  # a program may have put ours there
-            MultiScaleRoIAlign.__bases__ = (Stock,)
-
-
 # A pickled torch.fx graph names it, so it keeps its module and its arguments.
 @stored_as("detection_ops._multilevel")
 def named_maps(x: NamedMaps, names: list[str]) -> list[Tensor]:

@@ -1,0 +1,16 @@
+// Constants that change the speed of the deformable convolution's loop over chunks.
+#pragma once
+
+#include <cstdint>
+
+namespace detection_ops::tuning {
+
+// A chunk's columns, and its copies of maps. On the CPU they stay in the last-level cache between
+// the kernel and the matrix product. On CUDA each chunk costs launches, so they are few.
+constexpr int64_t kCpuChunkBytes = int64_t{8} << 20;
+constexpr int64_t kCudaChunkBytes = int64_t{256} << 20;
+// Part of an image is a multiple of this many pixels. That keeps rows of the output aligned, and
+// spreads the cost of reading the weights.
+constexpr int kChunkPixelMultiple = 128;
+
+}  // namespace detection_ops::tuning
