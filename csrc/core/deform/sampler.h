@@ -51,7 +51,7 @@ OPS_INLINE AxisPosition<W> locate_normalized(W location, int size) {
   const W position = location * static_cast<W>(size) - W{0.5};
   const AxisPosition<W> found = locate(0, position, size);
   // A finite location is outside, and no more, if the product overflows.
-  return {found.low, where(is_nan(found.fraction), location - location, found.fraction)};
+  return {found.low, where(is_nan(found.fraction), location * 0, found.fraction)};
 }
 
 // Where a convolution's tap falls with no offset, for the output pixel `output`.

@@ -93,7 +93,7 @@ class SamplingBackward {
     const int threads = threads_for_slice();
     int bins = 2;
     while (bins < min(tuning::kBinsPerThread * threads, tuning::kMaxBins)) bins *= 2;
-    const int64_t most = min(tiling.tiles(), threads * tuning::kBinnedTilesPerThread);
+    const int64_t most = min(tiling.tiles(), int64_t{threads} * tuning::kBinnedTilesPerThread);
     BinnedTile* binned = reserve(most);
     for (int64_t first = 0; first < tiling.tiles(); first += most) {
       const int64_t tiles = min(most, tiling.tiles() - first);

@@ -140,9 +140,8 @@ OPS_INLINE void reduce_corners(const V (&sums)[4][kParts], W* totals) {
   }
 }
 
-// The dot product of each corner with its output's gradient.
 template <typename T, typename W>
-void dot_corners(const Samples<W>& s, Rows<const W> grad_outputs, W* __restrict dots) {
+void find_dots(Samples<W>& s, Rows<const W> grad_outputs) {
   using P = Pack<W, kDotSums>;
   using V = typename P::Part;
   const int count = s.count, per_output = s.per_output;
@@ -170,7 +169,7 @@ void dot_corners(const Samples<W>& s, Rows<const W> grad_outputs, W* __restrict 
           OPS_UNROLL
           for (int k = 0; k < 4; ++k) totals[k] += grad[c] * widen(corner_of<T>(s, k, i)[c]);
         }
-        memcpy(dots + 4 * i, totals, sizeof(totals));
+        memcpy(s.dots + 4 * i, totals, sizeof(totals));
       }
     }
   });

@@ -1,4 +1,5 @@
 // The sampler, over a tile. Its maths has no branches, so the compiler vectorises these loops.
+// Interleaved arrays come as restricted pointers, or Clang takes them to overlap the others.
 #pragma once
 
 #include "core/deform/sampler.h"
@@ -14,9 +15,9 @@ OPS_INLINE Sample<W> sample_at(const Samples<W>& s, int i) {
 }
 
 template <bool kNormalized, typename W>
-void find_positions(Samples<W>& s) {
+void find_positions(Samples<W>& s, const W* __restrict coordinates) {
   for (int i = 0, count = s.count; i < count; ++i) {
-    const W first = s.coordinates[2 * i], second = s.coordinates[2 * i + 1];
+    const W first = coordinates[2 * i], second = coordinates[2 * i + 1];
     const AxisPosition<W> y = kNormalized ? locate_normalized(second, s.height[i])
                                           : locate(s.origin_y[i], first, s.height[i]);
     const AxisPosition<W> x = kNormalized ? locate_normalized(first, s.width[i])
@@ -71,15 +72,14 @@ void find_addresses(Samples<W>& s, const SampledMap& map) {
 
 template <typename W>
 void locate_samples(Samples<W>& s, const SampledMap& map) {
-  s.normalized ? find_positions<true>(s) : find_positions<false>(s);
+  s.normalized ? find_positions<true>(s, s.coordinates) : find_positions<false>(s, s.coordinates);
   find_corners(s);
   find_addresses(s, map);
   s.map_dtype = map.dtype;
 }
 
-// `dots` has the four corners of each sample.
 template <bool kNormalized, typename W>
-void find_gradients(Samples<W>& s, const W* __restrict dots) {
+void find_gradients(Samples<W>& s, const W* __restrict dots, W* __restrict grad_coordinates) {
   for (int i = 0, count = s.count; i < count; ++i) {
     const Sample<W> sample = sample_at(s, i);
     // Zeros times an infinite gradient made NaN.
@@ -88,8 +88,8 @@ void find_gradients(Samples<W>& s, const W* __restrict dots) {
     const W outside = where(sample.is_valid(), W{0}, quiet_nan<W>());
     const W first = kNormalized ? gradient.x * static_cast<W>(s.width[i]) : gradient.y;
     const W second = kNormalized ? gradient.y * static_cast<W>(s.height[i]) : gradient.x;
-    s.grad_coordinates[2 * i] = where(sample.is_outside(), outside, first);
-    s.grad_coordinates[2 * i + 1] = where(sample.is_outside(), outside, second);
+    grad_coordinates[2 * i] = where(sample.is_outside(), outside, first);
+    grad_coordinates[2 * i + 1] = where(sample.is_outside(), outside, second);
     s.grad_weight[i] = where(sample.is_outside(), outside, gradient.weight);
   }
 }

@@ -58,6 +58,7 @@ struct alignas(kCacheLine) Samples {
   const char* corner_data[4][kMax];
 
   // `differentiate` finds these.
+  W dots[4 * kMax];  // of each corner with its output's gradient
   W grad_coordinates[2 * kMax];
   W grad_weight[kMax];
 

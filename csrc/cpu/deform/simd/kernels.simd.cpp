@@ -24,9 +24,9 @@ void gather(const Samples<W>& s, bool adds, Rows<W> outputs) {
 
 template <typename W>
 void differentiate(Samples<W>& s, Rows<const W> grad_outputs) {
-  alignas(kCacheLine) W dots[4 * Samples<W>::kMax];
-  visit_map_type(s, [&](auto value) { dot_corners<decltype(value)>(s, grad_outputs, dots); });
-  s.normalized ? find_gradients<true>(s, dots) : find_gradients<false>(s, dots);
+  visit_map_type(s, [&](auto value) { find_dots<decltype(value)>(s, grad_outputs); });
+  (s.normalized ? find_gradients<true, W> : find_gradients<false, W>)(s, s.dots,
+                                                                      s.grad_coordinates);
 }
 
 template <typename W>
