@@ -6,7 +6,7 @@ import contextlib
 import importlib
 import importlib.util
 import sys
-from functools import partial
+from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -61,6 +61,7 @@ def resolve(submodule: str, name: str) -> Any:
     return getattr(importlib.import_module(f"torchvision.ops.{submodule}"), name)
 
 
+@cache
 def derive_from_torchvisions(ours: type) -> None:
     """Makes one of our modules a subclass of torchvision's of that name, for `isinstance`.
 

@@ -162,7 +162,6 @@ class MultiScaleRoIAlign(nn.Module):
         )
 
 
-@functools.cache
 # A pickled torch.fx graph names it, so it keeps its module and its arguments.
 @stored_as("detection_ops._multilevel")
 def named_maps(x: NamedMaps, names: list[str]) -> list[Tensor]:
