@@ -9,6 +9,13 @@ namespace detection_ops::aten {
 // A view that autograd does not track. `offset` counts from the first element of `tensor`.
 Tensor view(const Tensor& tensor, int64_t offset, Sizes sizes, Sizes strides);
 
+// Kernels and BLAS choose their loads, and with them the order of sums, by alignment. Copying what
+// is misaligned keeps the fast loads, and the same bits.
+constexpr int kAlignment = 16;
+inline bool is_aligned(const Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kAlignment == 0;
+}
+
 // Converts and broadcasts.
 void copy(const Tensor& from, const Tensor& to);
 void fill_with_zeros(const Tensor& tensor);

@@ -143,26 +143,32 @@ AttentionInputs read_inputs(const Checks& check, const Attention& given) {
   return inputs;
 }
 
-Tensor dense_copy(const Tensor& tensor) {
+Tensor dense(const Tensor& tensor) {
+  if (tensor.is_contiguous() && aten::is_aligned(tensor)) return tensor;
   Tensor copy = allocate_dense(tensor, tensor.scalar_type(), tensor.sizes());
   aten::copy(tensor, copy);
   return copy;
 }
 
-Tensor dense(const Tensor& tensor) {
-  return tensor.is_contiguous() ? tensor : dense_copy(tensor);
+// Whether each head's channels are adjacent and aligned, as in a slice of a wider projection.
+bool has_aligned_heads(const Tensor& value) {
+  const Sizes strides = value.strides();
+  const auto bytes = static_cast<int64_t>(value.element_size());
+  return strides[3] == 1 && aten::is_aligned(value) &&
+         (strides[0] | strides[1] | strides[2]) * bytes % aten::kAlignment == 0;
 }
 
 // The inputs as the twins take them: copies, where their strides do not suit.
 class Readable {
  public:
   explicit Readable(const Attention& given)
-      : value_(given.value.stride(3) == 1 ? given.value : dense_copy(given.value)),
+      : value_(has_aligned_heads(given.value) ? given.value : dense(given.value)),
         locations_(dense(given.locations)),
         weights_(dense(given.weights)) {}
 
   AttentionInputs fill_in(AttentionInputs inputs) const {
     inputs.value = strided_view(value_);
+    inputs.value.strides[3] = 1;  // a dense tensor of one channel may have any
     inputs.locations = locations_.const_data_ptr();
     inputs.weights = weights_.const_data_ptr();
     return inputs;

@@ -55,7 +55,7 @@ struct Convolution {
   int64_t depth = 0;    // the values in one filter
 };
 
-// The images in `span`. The first is a tensor that autograd does not track.
+// The images in `span`. Autograd does not track the slice.
 Tensor slice_images(const Tensor& maps, Span span);
 View4d view_images(const Tensor& maps, Span span);
 

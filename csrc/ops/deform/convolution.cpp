@@ -49,7 +49,8 @@ class Projection {
  public:
   Projection(const Convolution& conv, Tensor weight, const std::optional<Tensor>& bias)
       : conv_(conv), weight_(std::move(weight)), bias_(bias) {
-    if (bias && (bias->scalar_type() != weight_.scalar_type() || !bias->is_contiguous())) {
+    if (bias && (bias->scalar_type() != weight_.scalar_type() || !bias->is_contiguous() ||
+                 !aten::is_aligned(*bias))) {
       bias_ = allocate_dense(weight_, weight_.scalar_type(), {conv.filters});
       aten::copy(*bias, *bias_);
     }

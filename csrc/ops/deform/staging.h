@@ -42,7 +42,7 @@ Tensor packed(const Tensor& maps, ScalarType type) {
   const Shape4d shape = shape_of(maps);
   const auto [n, c, h, w] = shape;
   const Shape4d strides = {h * w * c, 1, w * c, c};
-  bool fits = maps.scalar_type() == type;
+  bool fits = maps.scalar_type() == type && aten::is_aligned(maps);
   for (int axis = 0; axis < 4; ++axis) {
     fits = fits && (shape[axis] == 1 || maps.stride(axis) == strides[axis]);
   }
