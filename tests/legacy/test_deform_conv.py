@@ -1,7 +1,6 @@
 """The five functions of deformable convolution."""
 
 import math
-import sys
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,6 +12,7 @@ from tests.legacy.reference_deformable import deform_conv
 from tests.legacy.support import assert_all_close, exact_results
 from tests.support.checks import assert_equal
 from tests.support.inputs import each_dtype, noise
+from tests.support.processes import run_python
 from tests.support.views import strided
 
 # Positions are float32 too, so a sample up to 16 pixels out moves by 8 roundings on each axis.
@@ -151,17 +151,14 @@ def test_autocast_features_meet_float32_weights(device):
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, 1e30])
-def test_a_wild_offset_samples_nothing_and_nan_shows(device, value):
+def test_a_wild_offset_samples_nothing_and_shows_unless_it_is_finite(device, value):
     upstream, (input, offset, weight, *_) = CONV.inputs(device)
-    input = input[..., :5]  # an odd width takes an overflowed index far from the map
-    upstream, offset = upstream[..., :-1], offset[..., :-1]
     offset[0, ::2, 1, 2] = 1000
-    expected = CONV.plain(upstream, input, offset, weight)
-    expected[0][0, :, 1, 2] = math.nan if math.isnan(value) else 0
+    output, d_input, *_ = CONV.plain(upstream, input, offset, weight)
+    output[0, :, 1, 2] = 0 if math.isfinite(value) else math.nan
     offset[0, ::2, 1, 2] = value
-    torch.testing.assert_close(
-        CONV.plain(upstream, input, offset, weight), expected, equal_nan=True
-    )
+    results = CONV.plain(upstream, input, offset, weight)
+    torch.testing.assert_close(results[:2], [output, d_input], equal_nan=True)
 
 
 def test_no_images(device):
@@ -191,8 +188,12 @@ def test_bad_input_is_named():
         _C.deform_conv_forward(input, weight, offset, upstream, UNUSED, UNUSED, 3)
 
 
-def test_without_torchvision_it_says_what_to_install(monkeypatch):
-    upstream, tensors = CONV.inputs()
-    monkeypatch.setitem(sys.modules, "torchvision", None)
-    with pytest.raises(ModuleNotFoundError, match="pip install torchvision"):
-        CONV.modulated(upstream, *tensors)
+def test_it_needs_no_torchvision():
+    script = """
+import sys
+sys.modules["torchvision"] = None
+from tests.legacy.test_deform_conv import CONV, test_modulated_output_and_gradients, torch
+test_modulated_output_and_gradients("cpu", torch.float32, CONV)
+"""
+    done = run_python("-c", script)
+    assert done.returncode == 0, done.stderr

@@ -1,4 +1,4 @@
-"""Deformable convolution, plain and modulated, through torchvision's operator.
+"""Deformable convolution, plain and modulated, on the kernels of `deform_conv2d`.
 
 Results go into the caller's tensors. As in the original, the gradients of offsets and masks
 overwrite theirs and the others add to theirs. `columns`, `ones` and `im2col_step` are unused.
@@ -12,12 +12,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from detection_ops._runtime.arguments import float32
+from detection_ops._ops.deform import convolution
+from detection_ops._runtime.arguments import float32, is_channels_last
 from detection_ops._runtime.naming import stored_as
 from detection_ops.legacy._checks import Checks, working_dtype
-
-# Off any map, yet safe for torchvision to turn into an int.
-_FAR = 2.0**30
 
 
 class _Settings(NamedTuple):
@@ -37,14 +35,6 @@ class _Settings(NamedTuple):
     def transposed(self) -> _Settings:
         swapped = (self[i ^ 1] for i in range(8))
         return _Settings._make([*swapped, self.groups, self.deformable_groups])
-
-
-class _Gradients(NamedTuple):
-    input: Tensor
-    weight: Tensor
-    offset: Tensor
-    mask: Tensor
-    bias: Tensor
 
 
 @stored_as("detection_ops.legacy._deform_conv")
@@ -82,9 +72,9 @@ def deform_conv_backward_input(
     conv = _Convolution(checks, _parse(checks, settings, 1).transposed(), input, weight, offset)
     checks.floats("grad_input", grad_input, input.shape)
     checks.floats("grad_offset", grad_offset, offset.shape)
-    gradients = conv.backward(grad_output)
-    grad_input.add_(gradients.input)
-    grad_offset.copy_(gradients.offset)
+    gradients = conv.backward(grad_output, "input", "offset")
+    grad_input.add_(gradients["input"])
+    grad_offset.copy_(gradients["offset"])
     return 1
 
 
@@ -104,7 +94,7 @@ def deform_conv_backward_parameters(
     weight = grad_weight  # Its gradient depends only on its shape.
     conv = _Convolution(checks, _parse(checks, settings, 2).transposed(), input, weight, offset)
     scale = float32(checks.op, "scale", settings[-2])
-    grad_weight.add_(conv.backward(grad_output).weight, alpha=scale)
+    grad_weight.add_(conv.backward(grad_output, "weight")["weight"], alpha=scale)
     return 1
 
 
@@ -124,7 +114,9 @@ def modulated_deform_conv_forward(
     """`settings`: those of `_Settings`, then with_bias."""
     checks = Checks("modulated_deform_conv_forward")
     conv = _Convolution(checks, _parse(checks, settings, 1), input, weight, offset, mask)
-    conv.forward(output, bias if settings[-1] else None)
+    if settings[-1]:
+        conv.add_bias("bias", bias)
+    conv.forward(output)
 
 
 @stored_as("detection_ops.legacy._deform_conv")
@@ -149,19 +141,19 @@ def modulated_deform_conv_backward(
     checks = Checks("modulated_deform_conv_backward")
     conv = _Convolution(checks, _parse(checks, settings, 1), input, weight, offset, mask)
     with_bias = settings[-1]
+    if with_bias:
+        conv.add_bias("grad_bias", grad_bias)  # Its gradient depends only on its shape.
     checks.floats("grad_input", grad_input, input.shape)
     checks.floats("grad_weight", grad_weight, weight.shape)
     checks.floats("grad_offset", grad_offset, offset.shape)
     checks.floats("grad_mask", grad_mask, mask.shape)
-    if with_bias:
-        checks.floats("grad_bias", grad_bias, weight.shape[:1])
     gradients = conv.backward(grad_output)
-    grad_input.add_(gradients.input)
-    grad_weight.add_(gradients.weight)
-    _write_flat(grad_offset, gradients.offset)
-    _write_flat(grad_mask, gradients.mask)
+    grad_input.add_(gradients["input"])
+    grad_weight.add_(gradients["weight"])
+    _write_flat(grad_offset, gradients["offset"])
+    _write_flat(grad_mask, gradients["mask"])
     if with_bias:
-        grad_bias.add_(gradients.bias)
+        grad_bias.add_(gradients["bias"])
 
 
 def _parse(checks: Checks, settings: tuple[int, ...], extra: int) -> _Settings:
@@ -174,7 +166,7 @@ def _parse(checks: Checks, settings: tuple[int, ...], extra: int) -> _Settings:
 
 
 class _Convolution:
-    """Checked arguments, in the form that torchvision's operators take."""
+    """Checked arguments, in the form that the ops take."""
 
     def __init__(
         self,
@@ -193,42 +185,36 @@ class _Convolution:
         else:
             offset = _read_flat(checks, "offset", offset, (images, 2 * taps, height, width))
             mask = _read_flat(checks, "mask", mask, (images, taps, height, width))
-        self._settings = (*settings[2:], mask is not None)
-
         self._dtype = working_dtype(input, weight)
-        mask = input.new_zeros(images, 1) if mask is None else mask
-        input, weight, offset, mask = (
-            tensor.to(self._dtype).contiguous() for tensor in (input, weight, offset, mask)
-        )
-        # torchvision reads outside the map at a NaN offset, as a diverging model gives.
-        self._undefined = offset.isnan().any(1, keepdim=True)
-        offset = offset.nan_to_num(_FAR).clamp_(-_FAR, _FAR)
-        self._tensors = input, weight, offset, mask
-        self._no_bias = weight.new_zeros(len(weight))
+        given = {"input": input, "offset": offset, "weight": weight, "bias": None, "mask": mask}
+        # In the ops' order. Results are rounded once, as they go into the caller's tensors.
+        self._tensors = {
+            name: None if tensor is None else tensor.to(self._dtype)
+            for name, tensor in given.items()
+        }
+        self._settings = (*settings[2:8], is_channels_last(input))
 
-    def forward(self, output: Tensor, bias: Tensor | None = None) -> None:
+    def add_bias(self, name: str, bias: Tensor) -> None:
+        self._checks.floats(name, bias, self._shape[1:2])
+        self._tensors["bias"] = bias.to(self._dtype)
+
+    def forward(self, output: Tensor) -> None:
         self._checks.floats("output", output, self._shape)
-        if bias is not None:
-            self._checks.floats("bias", bias, self._no_bias.shape)
-        bias = self._no_bias if bias is None else bias.to(self._dtype)
-        result = self._call("deform_conv2d", *self._tensors, bias)
-        output.copy_(result.masked_fill_(self._undefined, math.nan))
+        output.copy_(convolution.forward(*self._tensors.values(), *self._settings))
 
-    def backward(self, grad_output: Tensor) -> _Gradients:
+    def backward(self, grad_output: Tensor, *names: str) -> dict[str, Tensor]:
+        """The gradients of the named tensors, or else of all that there are."""
         self._checks.floats("grad_output", grad_output, self._shape)
-        grad = grad_output.to(self._dtype).contiguous()
-        return _Gradients(
-            *self._call("_deform_conv2d_backward", grad, *self._tensors, self._no_bias)
+        wanted = [
+            n for n, x in self._tensors.items() if x is not None and (n in names or not names)
+        ]
+        gradients = convolution.backward(
+            grad_output.to(self._dtype),
+            *self._tensors.values(),
+            *self._settings,
+            *(name in wanted for name in self._tensors),
         )
-
-    def _call(self, name: str, *tensors: Tensor) -> Any:
-        try:
-            import torchvision  # noqa: F401 (registers its operators)
-        except ModuleNotFoundError as error:
-            message = f"{self._checks.op} needs torchvision: pip install torchvision"
-            raise ModuleNotFoundError(message, name="torchvision") from error
-        with torch.autocast(tensors[0].device.type, enabled=False):
-            return getattr(torch.ops.torchvision, name)(*tensors, *self._settings)
+        return dict(zip(wanted, gradients, strict=True))
 
 
 def _output_shape(
