@@ -43,6 +43,7 @@ def test_wrong_types(name, argument, fault):
 MOVED = for_each_tensor("moved", lambda x: x.cpu() if x.is_cuda else x.cuda())
 # It moves them back, as torchvision does.
 del MOVED["batched_nms"]["idxs"], MOVED["batched_nms-rotated"]["idxs"]
+del MOVED["ms_deform_attn-ragged"]["spatial_shapes"]  # it may be on any device
 
 
 @pytest.mark.cuda

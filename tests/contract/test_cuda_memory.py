@@ -110,6 +110,8 @@ def test_scratch_is_at_most_one_copy_of_input_and_output(op, channels, shape, co
 @each_op
 def test_nothing_is_left_allocated(op):
     tensors = op.inputs("cuda", count=3000)
+    if op.multiplies_matrices:
+        op.results(tensors)  # PyTorch keeps a workspace for cuBLAS
     before = requested("current")
     op.results(tensors)
     assert requested("current") == before

@@ -5,7 +5,7 @@ import torch
 from tests.support.checks import assert_same_bits
 from tests.support.inputs import FLOATS, each_dtype, split_by_image
 from tests.support.modes import changed
-from tests.support.operators import each_box_op, each_op, each_roi_op
+from tests.support.operators import each_box_op, each_op, each_op_with, each_roi_op
 
 HALVES = [torch.float16, torch.bfloat16]
 
@@ -70,7 +70,7 @@ def test_subnormal_float16_features(device, op):
     op.check([*(feature * 2**-17 for feature in maps), rois])
 
 
-@each_op
+@each_op_with(multiplies_matrices=False)
 @each_dtype("autocast_dtype", HALVES)
 @each_dtype(dtypes=[*HALVES, torch.float32])
 def test_autocast_changes_nothing(device, op, dtype, autocast_dtype):

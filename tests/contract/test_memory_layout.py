@@ -26,7 +26,7 @@ def test_each_input_may_be_a_view(device, op, view):
     tensors = op.inputs(device)
     expected = op.results(tensors)
     for i, tensor in enumerate(tensors):
-        assert_same_bits(op.results([*tensors[:i], view(tensor), *tensors[i + 1 :]]), expected)
+        op.assert_alike(op.results([*tensors[:i], view(tensor), *tensors[i + 1 :]]), expected)
 
 
 @each_roi_op

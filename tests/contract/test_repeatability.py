@@ -22,7 +22,7 @@ def assert_thread_count_does_not_matter(op, tensors):
         expected = op.results(tensors)
     for count in (2, 3, 7):
         with threads(count):
-            assert_same_bits(op.results(tensors), expected)
+            op.assert_alike(op.results(tensors), expected)
 
 
 @each_roi_op

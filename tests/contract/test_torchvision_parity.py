@@ -29,7 +29,7 @@ def parameters(function):
     return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
 
 
-@pytest.mark.parametrize("name", ["roi_align", "roi_pool", "nms", "batched_nms"])
+@pytest.mark.parametrize("name", ["roi_align", "roi_pool", "nms", "batched_nms", "deform_conv2d"])
 def test_functions_take_the_same_arguments(name):
     theirs, ours = parameters(getattr(torchvision.ops, name)), parameters(getattr(ops, name))
     assert ours[: len(theirs)] == theirs
@@ -39,7 +39,7 @@ def test_functions_take_the_same_arguments(name):
 
 
 @pytest.mark.parametrize("method", ["__init__", "forward"])
-@pytest.mark.parametrize("name", ["RoIAlign", "RoIPool", "MultiScaleRoIAlign"])
+@pytest.mark.parametrize("name", ["RoIAlign", "RoIPool", "MultiScaleRoIAlign", "DeformConv2d"])
 def test_modules_take_the_same_arguments(name, method):
     theirs, ours = (getattr(getattr(library, name), method) for library in (torchvision.ops, ops))
     assert parameters(ours) == parameters(theirs)

@@ -1,0 +1,1 @@
+"""Tests of deformable attention and deformable convolution."""

@@ -63,7 +63,7 @@ def test_vmap_over_the_first_map(device, op, layout, axis):
 def test_vmap_over_every_input(device, op):
     samples = [op.inputs(device, count=20, seed=seed) for seed in range(3)]
     results = func.vmap(lambda *tensors: op.outputs(tensors))(*stacked(samples))
-    assert_same_bits(results, stacked([op.outputs(tensors) for tensors in samples]))
+    op.assert_alike(results, stacked([op.outputs(tensors) for tensors in samples]))
 
 
 @each_roi_op

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 
 import detection_ops
-from tests.support.checks import assert_equal
+from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import noise
 
 
@@ -40,6 +40,9 @@ class Descriptor:
     variable_length = False
     same_bits_on_both_devices = True
     needs_scratch = True  # GPU memory beyond its results
+    # It calls PyTorch's matrix products. So it follows autocast, as they do, and its last bits may
+    # depend on the layout, the batch and the thread count.
+    multiplies_matrices = False
     scriptable = False
     exports_to_onnx = True  # if not, it must refuse by name
     # Its first input is boxes of any real type, and its second may be of any floating type.
@@ -81,6 +84,10 @@ class Descriptor:
 
     def __call__(self, *tensors, library=detection_ops):
         return getattr(library, self.name)(*tensors, **self.options)
+
+    def assert_alike(self, results, expected):
+        """For lists of results that differ only in layout, batch or thread count."""
+        assert_same_bits(results, expected)
 
     def count_axes(self, tensors):
         """For each tensor, the axis whose size is `count`, or None."""

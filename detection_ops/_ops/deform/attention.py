@@ -10,9 +10,9 @@ from torch import Tensor
 
 from detection_ops._capture.func import vmap_over_images
 from detection_ops._capture.fx import record_or_raise
-from detection_ops._capture.onnx import inexpressible, onnx_form
+from detection_ops._capture.onnx import onnx_form
 from detection_ops._ops.deform.derivatives import differentiable_pair
-from detection_ops._ops.deform.onnx import sample
+from detection_ops._ops.deform.onnx import sample, sample_by_gather
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public
@@ -123,6 +123,11 @@ def _fake_backward(
     return [tensor.new_empty(tensor.shape) for tensor, wanted in inputs if wanted]
 
 
+def _for_each_point(levels: Tensor, points_per_level: list[int]) -> Tensor:
+    """Repeats each level's row. Unlike `repeat_interleave`, this copies nothing to the device."""
+    return torch.cat([levels[i].expand(count, -1) for i, count in enumerate(points_per_level)])
+
+
 def _tangent_terms(
     arguments: list[Any],
     of_value: Tensor | None,
@@ -140,11 +145,9 @@ def _tangent_terms(
     if of_weights is not None:
         yield attend(value, locations, of_weights)
     if of_locations is not None:
-        # The (width, height) of each point's level.
-        shapes = torch.tensor(sizes).view(-1, 2) if table is None else table
-        shapes = shapes.flip(1).to(value).clamp(min=1)[:, None]
-        if points is not None:
-            shapes = torch.cat([shapes[level].expand(n, 2) for level, n in enumerate(points)])
+        levels = torch.tensor(sizes).view(-1, 2) if table is None else table
+        shapes = levels.to(value).flip(1).clamp(min=1)  # as (width, height)
+        shapes = shapes[:, None] if points is None else _for_each_point(shapes, points)
         locations = locations.to(value.dtype)
         low = (locations * shapes - 0.5).floor()
         for axis, along in enumerate(torch.eye(2, device=value.device).bool()):
@@ -167,26 +170,45 @@ def _onnx_attention(
     weights: Tensor,
     points_per_level: list[int] | None,
 ) -> Tensor:
-    if spatial_shapes is not None:
-        raise inexpressible(_OP, "spatial_shapes in a tensor", "pass a list of (height, width)")
     batch, _, heads, channels = value.shape
     queries, wide = locations.shape[1], torch.promote_types(value.dtype, torch.float32)
     if points_per_level is None:
-        points_per_level = [weights.shape[4]] * weights.shape[3]
+        points_per_level = [int(weights.shape[4])] * int(weights.shape[3])
         locations, weights = locations.flatten(3, 4), weights.flatten(3, 4)
     # Heads join the batch.
-    pixels = value.to(wide).permute(0, 2, 3, 1).flatten(0, 1)
-    locations, weights = (x.to(wide).transpose(1, 2).flatten(0, 1) for x in (locations, weights))
-    output, pixel, point = pixels.new_zeros(batch * heads, channels, queries), 0, 0
+    inputs = [x.to(wide).transpose(1, 2).flatten(0, 1) for x in (value, locations, weights)]
+    if spatial_shapes is None:
+        output = _onnx_by_level(level_sizes, points_per_level, *inputs)
+    else:
+        shapes = spatial_shapes.to(value.device, torch.int64)
+        output = _onnx_by_gather(shapes, points_per_level, *inputs)
+    output = output.reshape(batch, heads, queries, channels).transpose(1, 2)
+    return output.reshape(batch, queries, heads * channels).to(value.dtype).contiguous()
+
+
+def _onnx_by_level(
+    sizes: list[int], points_per_level: list[int], value: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    pixels, pixel, point = value.transpose(1, 2), 0, 0
+    output = value.new_zeros(*pixels.shape[:2], weights.shape[1])
     for level, count in enumerate(points_per_level):
-        height, width = level_sizes[2 * level : 2 * level + 2]
-        maps = pixels.narrow(2, pixel, height * width).unflatten(2, (height, width))
-        if 0 not in [size for size in (height, width, count) if isinstance(size, int)]:
+        height, width = sizes[2 * level : 2 * level + 2]
+        if all(not isinstance(size, int) or size > 0 for size in (height, width, count)):
+            maps = pixels.narrow(2, pixel, height * width).unflatten(2, (height, width))
             own = [tensor.narrow(2, point, count) for tensor in (locations, weights)]
             output = output + sample(maps, *own).sum(3)
         pixel, point = pixel + height * width, point + count
-    output = output.reshape(batch, heads * channels, queries).transpose(1, 2)
-    return output.to(value.dtype).contiguous()
+    return output.transpose(1, 2)
+
+
+def _onnx_by_gather(
+    shapes: Tensor, points_per_level: list[int], value: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    """The exporter cannot split `value` into maps whose shapes are data."""
+    areas = shapes[:, :1] * shapes[:, 1:]
+    levels = _for_each_point(torch.cat([areas.cumsum(0) - areas, shapes], 1), points_per_level)
+    output = sample_by_gather(value, *levels.unbind(1), locations, weights)
+    return output.where((areas.sum() == value.shape[1]) & (shapes.min() >= 0), torch.nan)
 
 
 def _example_inputs(device: str) -> tuple[Tensor, list[tuple[int, int]], Tensor, Tensor]:

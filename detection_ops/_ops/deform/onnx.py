@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
+from torch.nn.functional import embedding, grid_sample
 
 
 def sample(maps: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
@@ -12,8 +14,40 @@ def sample(maps: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
 
     `locations` are [N, A, B, 2], as (x, y) with 0 and 1 at the maps' outer edges.
     """
-    # Runtimes turn a location into an integer unchecked, and fold `x - x` and `x * 0` to zero.
+    locations, weights = _made_finite(locations, weights)
+    return grid_sample(maps, 2 * locations - 1, align_corners=False) * weights[:, None]
+
+
+def sample_by_gather(
+    pixels: Tensor,
+    starts: Tensor,
+    heights: Tensor,
+    widths: Tensor,
+    locations: Tensor,
+    weights: Tensor,
+) -> Tensor:
+    """As `sample`, summed over B to give [N, A, C], where each of B has its own map.
+
+    The maps are runs of `pixels`, [N, S, C], whose starts and sizes are [B] integers.
+    """
+    images, length, channels = pixels.shape
+    locations, weights = _made_finite(locations, weights)
+    y, x = locations[..., 1] * heights - 0.5, locations[..., 0] * widths - 0.5
+    # A corner off its map reads a pixel of zeros.
+    rows = torch.cat([pixels, pixels.new_zeros(images, 1, channels)], 1).flatten(0, 1)
+    first = torch.arange(images, device=pixels.device)[:, None, None] * (length + 1)
+    output = pixels.new_zeros(images, weights.shape[1], channels)
+    for row, column in itertools.product(*((at.floor(), at.floor() + 1) for at in (y, x))):
+        inside = (row >= 0) & (row < heights) & (column >= 0) & (column < widths)
+        pixel = (starts + row.long() * widths + column.long()).clamp(min=0)
+        index = first + pixel.where(inside & (pixel < length), length)
+        share = weights * (1 - (y - row).abs()) * (1 - (x - column).abs())
+        output = output + (embedding(index, rows) * share[..., None]).sum(2)
+    return output
+
+
+def _made_finite(locations: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Runtimes turn a location into an integer unchecked. So its weight carries the NaN."""
     finite = locations.abs() <= torch.finfo(locations.dtype).max
-    grid = 2 * locations.where(finite, -1).clamp(-1, 2) - 1
     weights = weights.where(finite[..., 0] & finite[..., 1], torch.nan)
-    return grid_sample(maps, grid, align_corners=False) * weights[:, None]
+    return locations.where(finite, -1).clamp(-1, 2), weights
