@@ -53,8 +53,11 @@ def ms_deform_attn(
 
 
 def deform_conv2d(input, offset, weight, bias=None, stride=1, padding=0, dilation=1, mask=None):
-    """One tap at a time."""
-    input, offset, weight, bias, mask = in_float64(input, offset, weight, bias, mask)
+    return convolve(*in_float64(input, offset, weight, bias, mask), stride, padding, dilation)
+
+
+def convolve(input, offset, weight, bias, mask, stride, padding, dilation):
+    """One tap at a time, in the tensors' own type and on their device."""
     stride, padding, dilation = (
         (each, each) if isinstance(each, int) else each for each in (stride, padding, dilation)
     )
@@ -63,11 +66,12 @@ def deform_conv2d(input, offset, weight, bias=None, stride=1, padding=0, dilatio
     groups, offset_groups = channels // group_channels, offset.shape[1] // (2 * kernel_h * kernel_w)
     maps = input.unflatten(1, (offset_groups, -1)).movedim(2, -1)
     offset = offset.unflatten(1, (offset_groups, kernel_h, kernel_w, 2))
+    rows, columns = (torch.arange(size, device=input.device) for size in (out_h, out_w))
     output = 0
     for i, j in itertools.product(range(kernel_h), range(kernel_w)):
         dy, dx = offset[:, :, i, j].unbind(2)
-        y = torch.arange(out_h)[:, None] * stride[0] - padding[0] + i * dilation[0] + dy
-        x = torch.arange(out_w) * stride[1] - padding[1] + j * dilation[1] + dx
+        y = rows[:, None] * stride[0] - padding[0] + i * dilation[0] + dy
+        x = columns * stride[1] - padding[1] + j * dilation[1] + dx
         samples = bilinear(maps, y.flatten(2), x.flatten(2)).mT
         if mask is not None:
             factors = mask.unflatten(1, (offset_groups, kernel_h, kernel_w))[:, :, i, j]

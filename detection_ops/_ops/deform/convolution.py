@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from detection_ops._capture.func import vmap_over_images
 from detection_ops._capture.fx import record_or_raise
 from detection_ops._capture.onnx import onnx_form
-from detection_ops._capture.script import BroadcastingList2, script_form
+from detection_ops._capture.script import script_form
 from detection_ops._ops.deform.derivatives import differentiable_pair
 from detection_ops._ops.deform.onnx import sample
 from detection_ops._runtime import arguments as check
@@ -156,9 +156,9 @@ def _script_deform_conv2d(
     offset: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: BroadcastingList2[int] = (1, 1),  # type: ignore[assignment]
-    padding: BroadcastingList2[int] = (0, 0),  # type: ignore[assignment]
-    dilation: BroadcastingList2[int] = (1, 1),  # type: ignore[assignment]
+    stride: tuple[int, int] = (1, 1),
+    padding: tuple[int, int] = (0, 0),
+    dilation: tuple[int, int] = (1, 1),
     mask: Tensor | None = None,
 ) -> Tensor:
     stride_h, stride_w = stride
