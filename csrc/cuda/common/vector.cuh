@@ -34,6 +34,18 @@ __device__ __forceinline__ Vec<T, kWidth> load_if(bool wanted, const T* from) {
   return bit_cast<Vec<T, kWidth>>(bits);
 }
 
+// As `load_if`, for any number of words.
+template <int kWidth, typename T>
+__device__ __forceinline__ Vec<T, kWidth> load_words_if(bool wanted, const T* from) {
+  constexpr int kPerWord = min(kWidth, 16 / sizeof(T));
+  Vec<Vec<T, kPerWord>, kWidth / kPerWord> words;
+#pragma unroll
+  for (int i = 0; i < kWidth / kPerWord; ++i) {
+    words.at[i] = load_if<kPerWord>(wanted, from + i * kPerWord);
+  }
+  return bit_cast<Vec<T, kWidth>>(words);
+}
+
 // From L2, for what another block has written during this launch.
 template <typename Value>
 __device__ __forceinline__ Value load_coherent(const Value* from) {

@@ -29,10 +29,11 @@ struct SortedSamples {
   FastDivmod by_cells_per_map;
   FastDivmod by_heads;
   FastDivmod by_points_per_row;
+  int rows_per_map;
   int first_image;
 
-  __device__ __forceinline__ Span span_of(int cell) const {
-    const Vec<int, 2> span = load_if<2>(true, cell_spans[cell].at);
+  __device__ __forceinline__ Span span_of(int cell, bool exists = true) const {
+    const Vec<int, 2> span = load_if<2>(exists, cell_spans[cell].at);
     return {span.at[0], span.at[1]};
   }
 
@@ -41,8 +42,8 @@ struct SortedSamples {
   }
 
   // Within its image.
-  __device__ __forceinline__ int row_of(int item, int map, const Sampling& sampling) const {
-    return by_points_per_row.divmod(item).quotient - map * static_cast<int>(sampling.rows);
+  __device__ __forceinline__ int row_of(int item, int map) const {
+    return by_points_per_row.divmod(item).quotient - map * rows_per_map;
   }
 
   template <typename W>
@@ -52,14 +53,15 @@ struct SortedSamples {
 
   template <typename W>
   __device__ __forceinline__ W* partial(int piece, int corner, int channels) const {
-    return static_cast<W*>(partials) + (int64_t{piece} * 4 + corner) * channels;
+    return static_cast<W*>(partials) + int64_t{piece * 4 + corner} * channels;
   }
 };
 
 // The pieces that hold a cell's sums. There are none if it is sparse.
 __device__ __forceinline__ Span pieces_of(Span cell) {
   if (cell.size() < tuning::kCrowdedSamples) return {0, 0};
-  return {ceil_div(cell.begin, kPieceSamples), ceil_div(cell.end, kPieceSamples)};
+  return {static_cast<int>(ceil_div<unsigned>(cell.begin, kPieceSamples)),
+          static_cast<int>(ceil_div<unsigned>(cell.end, kPieceSamples))};
 }
 
 // The rows that the lanes from rank `first` have looked up.
@@ -112,8 +114,8 @@ __global__ void __launch_bounds__(kMaxRowThreads / 4)
     int own_row = -1;
     Vec<W, 4> own_weights = splat<4>(no_weight<W>());
     if (first + lanes.rank() < size) {
-      own_row = sorted.row_of(item, map, sampling);
-      own_weights = *reinterpret_cast<const Vec<W, 4>*>(sorted.weights_of<W>(item));
+      own_row = sorted.row_of(item, map);
+      own_weights = load_words_if<4>(true, sorted.weights_of<W>(item));
     }
     if (const int next = first + lanes.size() + lanes.rank(); next < size) {
       item = sorted.item_at(begin + next);
@@ -154,18 +156,92 @@ __global__ void run_sums_kernel(SortedSamples sorted, int runs, int channels) {
   });
 }
 
+// The samples that have a pixel as each corner.
+struct Cells {
+  Span at[4] = {};
+
+  // At the left edge, these include cells at the right edge, which lack those corners.
+  __device__ __forceinline__ void load(const SortedSamples& sorted, int map, int pixel,
+                                       const Level& level) {
+    const int own = map * sorted.by_cells_per_map.value() + pixel;
+#pragma unroll
+    for (int corner = 0; corner < 4; ++corner) {
+      const int back = corner / 2 * level.width + corner % 2;
+      at[corner] = sorted.span_of(own - back, pixel - back >= level.first_pixel);
+    }
+  }
+
+  __device__ __forceinline__ bool empty() const {
+    return (at[0].end | at[1].end | at[2].end | at[3].end) == 0;
+  }
+};
+
+// Adds the partial sums of the crowded `cells`, and empties those.
 template <typename W, int kWidth>
-__device__ __forceinline__ void add_partials(Vec<W, kWidth>& sum, const W* partials, int64_t stride,
-                                             Span pieces) {
-#pragma unroll 1
-  for (int piece = pieces.begin; piece < pieces.end;) {
-    add(sum, *reinterpret_cast<const Vec<W, kWidth>*>(partials + piece * stride));
-    const bool is_run = piece % kPiecesPerRun == 0 && piece + kPiecesPerRun <= pieces.end;
-    piece += is_run ? kPiecesPerRun : 1;
+__device__ __forceinline__ void add_crowded(Vec<W, kWidth>& sum, Cells& cells,
+                                            const SortedSamples& sorted, int channel,
+                                            int channels) {
+  Span pieces[4];
+  bool more = false;
+#pragma unroll
+  for (int corner = 0; corner < 4; ++corner) {
+    pieces[corner] = pieces_of(cells.at[corner]);
+    if (!pieces[corner].empty()) cells.at[corner] = {0, 0}, more = true;
+  }
+  while (more) {
+    more = false;
+    Vec<W, kWidth> partials[4];
+#pragma unroll
+    for (int corner = 0; corner < 4; ++corner) {
+      Span& left = pieces[corner];
+      partials[corner] = load_words_if<kWidth>(
+          !left.empty(), sorted.partial<W>(left.begin, corner, channels) + channel);
+      const bool is_run = left.begin % kPiecesPerRun == 0 && left.size() >= kPiecesPerRun;
+      left.begin += is_run ? kPiecesPerRun : 1;
+      more |= !left.empty();
+    }
+#pragma unroll
+    for (const auto& partial : partials) add(sum, partial);
   }
 }
 
-// A lane group takes a pixel. Its lanes look up a sample each, and then it reads their rows.
+// Adds the samples of `cells`, as one list. Each lane looks one up, and then the group reads their
+// rows. Every lane of the warp must make the call.
+template <typename T, int kWidth>
+__device__ __forceinline__ void add_sparse(Vec<Wide<T>, kWidth>& sum, const Cells& cells,
+                                           const SortedSamples& sorted, int map,
+                                           const StridedRows<T, kWidth>& rows, LaneGroup lanes) {
+  using W = Wide<T>;
+  int ends[4];
+  int size = 0;
+#pragma unroll
+  for (int corner = 0; corner < 4; ++corner) ends[corner] = size += cells.at[corner].size();
+
+  for (int first = 0; warp_any(first < size); first += lanes.size()) {
+    int own_row = -1;
+    W own_weight = 0;
+    if (const int term = first + lanes.rank(); term < size) {
+      int corner = 3;
+      int shift = cells.at[3].end - ends[3];
+#pragma unroll
+      for (int i = 2; i >= 0; --i) {
+        if (term < ends[i]) corner = i, shift = cells.at[i].end - ends[i];
+      }
+      const int item = sorted.item_at(term + shift);
+      own_weight = __ldg(sorted.weights_of<W>(item) + corner);
+      if (is_weight(own_weight)) own_row = sorted.row_of(item, map);
+    }
+    for (int step = 0; step < lanes.size() && warp_any(first + step < size); step += kUnroll) {
+      const auto values = rows.load(next_rows(own_row, step, lanes));
+#pragma unroll
+      for (int i = 0; i < kUnroll; ++i) {
+        axpy(sum, lanes.broadcast(own_weight, step + i), widen_words(values.at[i]));
+      }
+    }
+  }
+}
+
+// A lane group takes a pixel.
 template <typename T, int kWidth>
 __global__ void __launch_bounds__(kMaxRowThreads, 1)
     gather_kernel(const __grid_constant__ Sampling sampling,
@@ -180,68 +256,29 @@ __global__ void __launch_bounds__(kMaxRowThreads, 1)
 
   grid.for_each_place(levels, [&](Place place, bool owned) {
     const int map = (place.image - sorted.first_image) * sampling.heads + place.head;
-    Span cells[4] = {};
-    if (levels.is_valid()) {
-      // At the left edge, these include cells at the right edge, which lack those corners.
-      const Level level = levels.of_pixel(place.index);
-#pragma unroll
-      for (int corner = 0; corner < 4; ++corner) {
-        const int pixel = place.index - corner / 2 * level.width - corner % 2;
-        if (pixel >= level.first_pixel) {
-          cells[corner] = sorted.span_of(map * sorted.by_cells_per_map.value() + pixel);
-        }
-      }
-    }
-
-    // The samples of the sparse cells form one list, in which a corner's end at `ends[corner]`.
+    Cells cells;
+    if (levels.is_valid()) cells.load(sorted, map, place.index, levels.of_pixel(place.index));
+    const bool reached = !cells.empty();
     Vec<W, kWidth> sum = splat<kWidth>(levels.is_valid() ? W{0} : quiet_nan<W>());
-    int ends[4];
-    int size = 0;
-#pragma unroll
-    for (int corner = 0; corner < 4; ++corner) {
-      const Span pieces = pieces_of(cells[corner]);
-      add_partials(sum, sorted.partial<W>(0, corner, sampling.channels) + channel,
-                   int64_t{4} * sampling.channels, pieces);
-      ends[corner] = size += pieces.empty() ? cells[corner].size() : 0;
+    if (warp_any(reached)) {
+      add_crowded(sum, cells, sorted, channel, sampling.channels);
+      const StridedRows<T, kWidth> rows(grad_rows + sampling.rows_offset(place, channel),
+                                        sampling.row_stride());
+      add_sparse(sum, cells, sorted, map, rows, lanes);
     }
 
-    const StridedRows<T, kWidth> rows(grad_rows + sampling.rows_offset(place, channel),
-                                      sampling.row_stride());
-    for (int first = 0; warp_any(first < size); first += lanes.size()) {
-      int own_row = -1;
-      W own_weight = 0;
-      if (const int term = first + lanes.rank(); term < size) {
-        int corner = 3;
-        int shift = cells[3].end - ends[3];
-#pragma unroll
-        for (int i = 2; i >= 0; --i) {
-          if (term < ends[i]) corner = i, shift = cells[i].end - ends[i];
-        }
-        const int item = sorted.item_at(term + shift);
-        own_weight = __ldg(sorted.weights_of<W>(item) + corner);
-        if (is_weight(own_weight)) own_row = sorted.row_of(item, map, sampling);
-      }
-      for (int step = 0; step < lanes.size() && warp_any(first + step < size); step += kUnroll) {
-        const auto values = rows.load(next_rows(own_row, step, lanes));
-#pragma unroll
-        for (int i = 0; i < kUnroll; ++i) {
-          axpy(sum, lanes.broadcast(own_weight, step + i), widen_words(values.at[i]));
-        }
-      }
-    }
-
-    if (!owned || channel != own_channel) return;
+    // A chunk of a large convolution reaches few pixels.
+    if (!owned || channel != own_channel || (gradient.adds && !reached)) return;
     const int64_t pixel = int64_t{place.image} * sampling.pixels + place.index;
-    const int64_t offset = (pixel * sampling.heads + place.head) * sampling.channels + channel;
-    if (!gradient.wide)
-      return store_words(static_cast<T*>(gradient.data) + offset, narrow_each<T>(sum));
-    W* to = static_cast<W*>(gradient.data) + offset;
-    if (gradient.adds) {
-      // A chunk of a large convolution reaches few pixels.
-      if ((cells[0].end | cells[1].end | cells[2].end | cells[3].end) == 0) return;
-      add(sum, *reinterpret_cast<const Vec<W, kWidth>*>(to));
+    const int64_t offset =
+        pixel * (sampling.heads * sampling.channels) + (place.head * sampling.channels + channel);
+    if (gradient.wide) {
+      W* to = static_cast<W*>(gradient.data) + offset;
+      if (gradient.adds) add(sum, load_coherent(reinterpret_cast<const Vec<W, kWidth>*>(to)));
+      store_words(to, sum);
+    } else {
+      store_words(static_cast<T*>(gradient.data) + offset, narrow_each<T>(sum));
     }
-    store_words(to, sum);
   });
 }
 
@@ -318,6 +355,7 @@ void MapGradientSolver::solve(Span images) const {
       FastDivmod(cells_per_map),
       FastDivmod(sampling_.heads),
       FastDivmod(static_cast<int>(samples_per_map(sampling_) / sampling_.rows)),
+      static_cast<int>(sampling_.rows),
       images.begin};
   memset_zero(cell_spans_, int64_t{maps} * cells_per_map, context_);
   launch(cell_spans_kernel, context_, elementwise_config(count), sorted);
