@@ -50,10 +50,11 @@ def message(error, function, *arguments):
 @on_linux
 def test_a_cpp_program_gets_the_results_and_messages_that_python_does(program, device):
     assert "python" not in output("ldd", program).replace(str(TORCH.parent), "")
-    kept, refusal, pooled, stray, too_large = output(
+    kept, refusal, pooled, stray, attended, convolved, too_large = output(
         program, PACKAGE / LIBRARY, device
     ).splitlines()
     assert (kept.split(), pooled.split()) == (["1", "2"], ["2.5"])
+    assert (attended.split(), convolved.split()) == (["7.5"], ["6"])
 
     boxes = torch.ones(1, 4, device=device)
     assert refusal == "invalid_argument: " + message(ValueError, ops.nms, boxes, boxes[:, 0], -1)

@@ -46,6 +46,16 @@ int main(int /*count*/, char** arguments) {
          {features, 1, 1, false, rois, none, false, std::vector<double>{1}, 2, false, none, 0.0});
   }
 
+  const at::Tensor half = floats({0.5F, 0.5F});
+  const at::Tensor three = floats({3});
+  call("detection_ops::ms_deform_attn",
+       {features[0].view({1, 4, 1, 1}), none, std::vector<int64_t>{2, 2},
+        half.view({1, 1, 1, 1, 1, 2}), three.view({1, 1, 1, 1, 1}), none});
+  // A model's parameters require grad, which PyTorch's products must not see.
+  call("detection_ops::deform_conv2d",
+       {features[0], half.view({1, 2, 1, 1}), floats({2}).view({1, 1, 1, 1}).requires_grad_(),
+        floats({1}).requires_grad_(), none, 2, 2, 0, 0, 1, 1, false});
+
   const at::Tensor many = boxes[0].expand({1 << 28, 4});
   call("detection_ops::box_iou", {many, many, 0, false});
 }

@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.deform.sampling_op import SamplingOp, mark_static, off_pixels
+from tests.deform.sampling_op import SamplingOp, off_pixels
 from tests.support import faults
 from tests.support.descriptors import Schema
 from tests.support.inputs import noise, seeded
@@ -75,12 +75,7 @@ class Attention(SamplingOp):
         return [None, 1, 1, None][: len(tensors)]
 
     def sized_inputs(self, device, *, images, shape, count, seed=0):
-        tensors = self.inputs(device, images=images, count=count, seed=seed)
-        for tensor in tensors[:3]:
-            mark_static(tensor, *range(2, tensor.dim()))
-        for table in tensors[3:]:
-            mark_static(table, 0, 1)
-        return tensors
+        return self.inputs(device, images=images, count=count, seed=seed)
 
     def wrong_values(self):
         # A value that is too short shows as shapes that do not add up.

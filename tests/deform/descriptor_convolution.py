@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.deform.sampling_op import SamplingOp, assert_close, mark_static, off_pixels
+from tests.deform.sampling_op import SamplingOp, assert_close, off_pixels
 from tests.support import faults
 from tests.support.descriptors import Schema
 from tests.support.inputs import NCHW, noise
@@ -80,12 +80,6 @@ class Convolution(SamplingOp):
 
     def count_axes(self, tensors):
         return [0, 0, None, None, 0]
-
-    def sized_inputs(self, device, *, images, shape, count, seed=0):
-        tensors = self.inputs(device, count=count, seed=seed)
-        for tensor, free in zip(tensors, self.count_axes(tensors), strict=True):
-            mark_static(tensor, *(axis for axis in range(tensor.dim()) if axis != free))
-        return tensors
 
     def operand_dtype(self, first):
         return first.dtype if first.is_cuda and first.dtype.itemsize == 2 else None

@@ -70,8 +70,3 @@ class SamplingOp(Descriptor):
         ):
             assert result.dtype == like.dtype, name
             assert_close(result, exact, sums, operands, name)
-
-
-def mark_static(tensor, *axes):
-    """Or `dynamic=True` would tie these axes to any others that start with the same size."""
-    torch._dynamo.mark_static(tensor, axes)

@@ -98,6 +98,13 @@ def test_any_channels_and_groups(
         CONVOLUTION.check(tensors[:3])
 
 
+@pytest.mark.parametrize(("count", "groups"), [(3, 1), (3, 2), (2, 4)])
+def test_several_large_images_write_straight_to_nchw(device, count, groups):
+    tensors = CONVOLUTION.inputs(device, count=count, filters=12, groups=groups, shape=(23, 19))
+    with deterministic():
+        CONVOLUTION.check(tensors)
+
+
 @each_dtype()
 def test_samples_on_and_beyond_the_borders(device, dtype):
     # An image for each offset, which takes the first pixel to each other and between them.

@@ -76,7 +76,8 @@ def test_one_dynamic_graph_serves_every_size(device, op):
         return op.sized_inputs(device, images=images, shape=shape, count=count)
 
     function = compiled(op.__call__, dynamic=True)
-    assert_acts_as(function, op, inputs(2, (37, 51), 24))
+    # The compiler ties axes that start equal, so no fixed axis has these sizes.
+    assert_acts_as(function, op, inputs(11, (37, 51), 23))
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_acts_as(function, op, inputs(3, (40, 33), 17))
         assert_acts_as(function, op, inputs(4, (70, 90), 1500))

@@ -102,19 +102,24 @@ class Projection {
 };
 
 template <typename Twin>
-void convolve(const Convolution& conv, const Projection& projection, const Tensor& output,
-              bool channels_last) {
+void convolve(const Convolution& conv, const Tensor& weight, const std::optional<Tensor>& bias,
+              const Tensor& output, bool channels_last) {
   const ScalarType type = working_type(conv.input);
   const ChunkSize size = chunk_size(conv);
   const Tensor columns = allocate_columns(conv, size);
-  const bool is_direct = type == output.scalar_type();
+  const bool joins_images = output.is_cpu() && !channels_last && size.images > 1 &&
+                            conv.pixels < tuning::kCpuMinProductPixels;
+  const bool is_direct = type == output.scalar_type() && !joins_images;
+  std::optional<Projection> projection;
   for_each_run(conv.images(), size.images, [&](Span images) {
     const Tensor maps = packed<Twin>(slice_images(conv.input, images), type);
     const Tensor result = slice_images(output, images);
     const Tensor sums = is_direct ? result : allocate_maps(result, type, shape_of(result), true);
     for_each_run(conv.pixels, size.pixels, [&](Span pixels) {
       Twin::solve(DeformIm2Col{conv.chunk(maps, images, pixels), columns.mutable_data_ptr()}, maps);
-      projection.write(columns, pixels, sums, channels_last || !is_direct);
+      // Only now, so that a GPU has work while the host prepares it.
+      if (!projection) projection.emplace(conv, packed<Twin>(weight, type), bias);
+      projection->write(columns, pixels, sums, channels_last || !is_direct);
     });
     if (!is_direct) unpack<Twin>(sums, result);
   });
@@ -230,8 +235,7 @@ Tensor deform_conv2d(const Tensor& input, const Tensor& offset, const Tensor& we
   Tensor output = allocate_maps(input, input.scalar_type(), conv.output_shape(), channels_last);
   if (output.numel() == 0) return output;
   if (input.numel() > 0) {
-    const Projection projection(conv, packed<Twin>(weight, working_type(input)), bias);
-    convolve<Twin>(conv, projection, output, channels_last);
+    convolve<Twin>(conv, weight, bias, output, channels_last);
   } else if (bias) {
     aten::copy(aten::view(*bias, 0, {conv.filters, 1, 1}, {bias->stride(0), 1, 1}), output);
   } else {

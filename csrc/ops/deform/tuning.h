@@ -12,5 +12,8 @@ constexpr int64_t kCudaChunkBytes = int64_t{256} << 20;
 // Part of an image is a multiple of this many pixels. That keeps rows of the output aligned, and
 // spreads the cost of reading the weights.
 constexpr int kChunkPixelMultiple = 128;
+// NCHW output takes a product for each image. On the CPU, smaller maps go through NHWC, where one
+// product serves the chunk: 1.4 times as fast for 7 x 7 maps of 256 channels.
+constexpr int kCpuMinProductPixels = 128;
 
 }  // namespace detection_ops::tuning
