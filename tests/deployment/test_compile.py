@@ -77,7 +77,7 @@ def test_one_dynamic_graph_serves_every_size(device, op):
 
     function = compiled(op.__call__, dynamic=True)
     # The compiler ties axes that start equal, so no fixed axis has these sizes.
-    assert_acts_as(function, op, inputs(11, (37, 51), 23))
+    assert_acts_as(function, op, inputs(11, (37, 51), 47))
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_acts_as(function, op, inputs(3, (40, 33), 17))
         assert_acts_as(function, op, inputs(4, (70, 90), 1500))

@@ -57,7 +57,7 @@ def test_one_inductor_graph_serves_every_size(device):
         results = with_gradients(compiled, ALL_OPS, inputs)
         assert_equal(results, with_gradients(function, ALL_OPS, inputs))
 
-    check(images=11, count=23)  # no fixed axis has these sizes, or the compiler would tie them
+    check(images=11, count=47)  # no fixed axis has these sizes, or the compiler would tie them
     with torch.compiler.set_stance("fail_on_recompile"):
         check(images=3, shape=(40, 33), count=17)
         check(images=4, shape=(70, 90), count=200)

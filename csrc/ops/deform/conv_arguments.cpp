@@ -95,7 +95,9 @@ Convolution::Convolution(const Checks& check, const ConvArguments& given)
 ChunkSize Convolution::chunk_size(int64_t bytes, int64_t element_bytes) const {
   constexpr int kMultiple = tuning::kChunkPixelMultiple;
   const int64_t room = bytes / element_bytes;
-  const int64_t most_pixels = room / max(groups * depth, 1);
+  const int64_t samples = offset.size(1) / 2;
+  const int64_t pixel = max(groups * depth, samples * tuning::kSampleBytes / element_bytes);
+  const int64_t most_pixels = room / pixel;
   if (most_pixels < pixels) {
     // Equal runs, so that none is left too short to be efficient.
     const int64_t runs = ceil_div(int64_t{pixels}, max(most_pixels / kMultiple, 1) * kMultiple);
@@ -103,7 +105,7 @@ ChunkSize Convolution::chunk_size(int64_t bytes, int64_t element_bytes) const {
     return {1, static_cast<int>(min(run, pixels))};
   }
   const int64_t map = input.size(1) * input.size(2) * input.size(3);
-  const int64_t largest = max(max(groups * depth, filters) * pixels, max(map, 1));
+  const int64_t largest = max(max(pixel, filters) * pixels, map);
   return {static_cast<int>(clamp(room / largest, 1, images())), pixels};
 }
 

@@ -9,6 +9,8 @@ namespace detection_ops::tuning {
 // the kernel and the matrix product. On CUDA each chunk costs launches, so they are few.
 constexpr int64_t kCpuChunkBytes = int64_t{8} << 20;
 constexpr int64_t kCudaChunkBytes = int64_t{256} << 20;
+// What a twin's backward pass may take for each sample. It bounds a chunk of few channels.
+constexpr int64_t kSampleBytes = 48;
 // Part of an image is a multiple of this many pixels. That keeps rows of the output aligned, and
 // spreads the cost of reading the weights.
 constexpr int kChunkPixelMultiple = 128;

@@ -66,7 +66,7 @@ def _level_sizes(shapes: Any) -> list[int]:
     expected = "a tensor or a list of (height, width)"
     if not isinstance(shapes, (list, tuple)):
         raise check.wrong_type(_OP, "spatial_shapes", expected, shapes)
-    sizes = []
+    sizes: list[Any] = []
     for shape in shapes:
         if not isinstance(shape, (list, tuple)):
             raise check.wrong_type(_OP, "each of spatial_shapes", "a (height, width) pair", shape)
@@ -207,7 +207,8 @@ def _onnx_by_gather(
     """The exporter cannot split `value` into maps whose shapes are data."""
     areas = shapes[:, :1] * shapes[:, 1:]
     levels = _for_each_point(torch.cat([areas.cumsum(0) - areas, shapes], 1), points_per_level)
-    output = sample_by_gather(value, *levels.unbind(1), locations, weights)
+    starts, heights, widths = levels.unbind(1)
+    output = sample_by_gather(value, starts, heights, widths, locations, weights)
     return output.where((areas.sum() == value.shape[1]) & (shapes.min() >= 0), torch.nan)
 
 

@@ -123,6 +123,7 @@ class DeformConv2d(nn.Module):
         self.groups = groups
         shape = out_channels, in_channels // groups, *self.kernel_size
         self.weight = nn.Parameter(torch.empty(shape))
+        self.bias: nn.Parameter | None
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
         self.reset_parameters()
 
@@ -132,7 +133,7 @@ class DeformConv2d(nn.Module):
 
     def reset_parameters(self) -> None:
         nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))
-        if isinstance(self.bias, Tensor):
+        if self.bias is not None:
             bound = 1 / math.sqrt(max(math.prod(self.weight.shape[1:]), 1))
             nn.init.uniform_(self.bias, -bound, bound)
 

@@ -19,7 +19,7 @@ TangentTerms = Callable[..., Iterator[Tensor]]
 
 def differentiable_pair(
     name: str, places: tuple[int, ...], tensor_places: tuple[int, ...], terms: TangentTerms
-) -> tuple[Op, Op]:
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """The op and its backward op.
 
     The arguments at `tensor_places` are tensors or None, and those at `places` have derivatives.
@@ -31,7 +31,7 @@ def differentiable_pair(
         arguments = ctx.settings.copy()
         for place, tensor in zip(tensor_places, ctx.saved_tensors, strict=True):
             arguments[place] = tensor
-        return arguments  # type: ignore[no-any-return]
+        return arguments
 
     @direct_backward
     class Sampling(torch.autograd.Function):
