@@ -1,15 +1,16 @@
-"""Switches a torchvision detector to our ops, and back. torchvision is imported only when asked."""
+"""Switches a model of torchvision or transformers to our ops, and back. Neither is needed."""
 
 from __future__ import annotations
 
 import logging
 import sys
 from collections.abc import Iterator
-from importlib.util import find_spec
+from types import ModuleType
 from typing import TypeVar
 
 from torch import nn
 
+from detection_ops import _transformers
 from detection_ops._runtime.naming import public
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -19,27 +20,27 @@ _log = logging.getLogger("detection_ops")
 
 @public
 def accelerate(model: Model) -> Model:
-    """Switches a torchvision detector to our ops, in place, for inference and training.
+    """Switches a detector to our ops, in place, for inference and training.
 
     Each stock part becomes an instance of a faster subclass, and keeps its weights, settings and
-    hooks. A part that the user has subclassed or patched is left alone, with a logged warning.
+    hooks. A subclassed, patched or unrecognised part is left alone, with a logged warning.
 
     Args:
-        model: a Faster, Mask or Keypoint R-CNN, RetinaNet, FCOS or SSD, or a module that holds one.
+        model: torchvision's Faster, Mask or Keypoint R-CNN, RetinaNet, FCOS or SSD, a model of
+            transformers with deformable attention, such as Deformable DETR, Grounding DINO,
+            Mask2Former, RT-DETR or D-FINE, or a module that holds one.
 
     Returns:
         `model`.
     """
-    _check("accelerate", model)
-    from detection_ops._models import FASTER, why_not_stock
-
     switched = []
-    for name, part in _parts(model):
-        if reason := why_not_stock(part):
-            _log.warning("accelerate: left %s alone, as %s", name, reason)
-        elif type(part) in FASTER:
-            part.__class__ = FASTER[type(part)]
-            switched.append(name)
+    for library in _libraries("accelerate", model):
+        for name, part in _parts(model):
+            if reason := library.why_not_stock(part):
+                _log.warning("accelerate: left %s alone, as %s", name, reason)
+            elif faster := library.faster_class(type(part)):
+                part.__class__ = faster
+                switched.append(name)
     _log.info("accelerate: switched %s", ", ".join(switched) or "nothing")
     return model
 
@@ -47,16 +48,16 @@ def accelerate(model: Model) -> Model:
 @public
 def restore(model: Model) -> Model:
     """Undoes `accelerate` in place, and returns `model`."""
-    _check("restore", model)
-    from detection_ops._models import STOCK
-
+    stock_of: dict[type, type] = {}
+    for library in _libraries("restore", model):
+        stock_of |= library.STOCK
     switched = []
     for name, part in _parts(model):
         kind = type(part)
-        if stock := STOCK.get(kind) or _sharded_stock_class(kind, STOCK):
+        if stock := stock_of.get(kind) or _sharded_stock_class(kind, stock_of):
             part.__class__ = stock
             switched.append(name)
-        elif isinstance(part, tuple(STOCK)):
+        elif isinstance(part, tuple(stock_of)):
             _log.warning("restore: left %s accelerated, as it is now a %s", name, kind.__name__)
     _log.info("restore: switched back %s", ", ".join(switched) or "nothing")
     return model
@@ -71,17 +72,25 @@ def _sharded_stock_class(kind: type, stock_of: dict[type, type]) -> type | None:
     return type(f"FSDP{stock.__name__}", (kind.__bases__[0], stock), dict(vars(kind)))
 
 
-def _check(op: str, model: object) -> None:
-    if find_spec("torchvision") is None:
-        raise ImportError(f"{op} works on torchvision's models: pip install torchvision")
-    from detection_ops._models import DETECTORS
+def _libraries(op: str, model: object) -> list[ModuleType]:
+    """Our packages for the model's parts. Each has `STOCK`, `faster_class` and `why_not_stock`."""
+    modules = list(model.modules()) if isinstance(model, nn.Module) else []
+    libraries: list[ModuleType] = []
+    homes = {kind.__module__ for module in modules for kind in type(module).__mro__}
+    if any(home.startswith("torchvision.models.detection.") for home in homes):
+        from detection_ops import _models  # which imports torchvision
 
-    modules = model.modules() if isinstance(model, nn.Module) else ()
-    if not any(isinstance(module, DETECTORS) for module in modules):
+        if any(isinstance(module, _models.DETECTORS) for module in modules):
+            libraries.append(_models)
+    if any(map(_transformers.is_attention, modules)):
+        libraries.append(_transformers)
+    if not libraries:
         raise TypeError(
-            f"{op}: model must be or hold a torchvision Faster, Mask or Keypoint R-CNN, RetinaNet, "
-            f"FCOS or SSD, got {type(model).__name__}"
+            f"{op}: model must be or hold a transformers model with deformable attention, or a "
+            "torchvision Faster, Mask or Keypoint R-CNN, RetinaNet, FCOS or SSD, "
+            f"got {type(model).__name__}"
         )
+    return libraries
 
 
 def _parts(model: nn.Module) -> Iterator[tuple[str, object]]:

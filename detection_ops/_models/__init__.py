@@ -56,6 +56,10 @@ _BYPASSED_OPS: dict[type, tuple[ModuleType, tuple[str, ...]]] = {
 }
 
 
+def faster_class(stock: type) -> type | None:
+    return FASTER.get(stock)
+
+
 def why_not_stock(part: object) -> str | None:
     """What a user has changed about a part that `accelerate` would switch, if anything."""
     kind = type(part)

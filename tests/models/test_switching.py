@@ -179,7 +179,7 @@ def test_torchvision_is_optional():
         "detection_ops.accelerate(torch.nn.Identity())"
     )
     errors = run_python("-c", script).stderr
-    assert errors.splitlines()[-1].endswith("models: pip install torchvision")
+    assert errors.splitlines()[-1].startswith("TypeError: accelerate: model must be")
 
 
 @pytest.mark.parametrize(
