@@ -7,7 +7,7 @@ samples. So the checks show only that the same job is done. The tests compare ex
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -18,11 +18,20 @@ from msgspec import field
 from torch import Tensor, nn
 from torchvision.models import detection
 
+from benchmarks import transformers_models
 from benchmarks.harness.checks import Check, Deferred, WrongResultError
 from benchmarks.harness.implementations import LIBRARIES
 from benchmarks.harness.proposals import Boxes, draw_proposals
 from benchmarks.harness.results import BASELINE, OURS, Device
-from benchmarks.harness.workload import Case, Count, ImageSize, SingleRow, Variant, check_size
+from benchmarks.harness.workload import (
+    Case,
+    Count,
+    ImageSize,
+    Positive,
+    SingleRow,
+    Variant,
+    check_size,
+)
 
 _KEYPOINTS = 17  # of a person, as Keypoint R-CNN has by default
 _TOLERANCE = 0.05  # of a loss, a score, or the sum of a mask or of keypoints
@@ -42,11 +51,12 @@ Architecture = Literal[
     "fcos_resnet50_fpn",
     "ssd300_vgg16",
     "ssdlite320_mobilenet_v3_large",
+    transformers_models.Architecture,
 ]
 
 
 class Model(SingleRow):
-    """One of torchvision's detectors, with random weights."""
+    """One of torchvision's detectors or transformers' models, with random weights."""
 
     section = "model"
     position = 6
@@ -57,18 +67,36 @@ class Model(SingleRow):
     image_size: ImageSize
     mode: Literal["inference", "training"] = "inference"
     autocast: dict[Device, Literal["float16", "bfloat16"]] = field(default_factory=dict)
-    classes: Count | None = None  # default: the builder's
+    classes: Count | None = None  # default: the builder's, or 80 for transformers
     candidates: Count = 1000  # in inference, the scores for each image that pass the cut
     objects: Count = 8  # in training, for each image
+    max_memory_share: dict[Device, Positive] = field(default_factory=dict)  # of the stock model's
 
     def __post_init__(self) -> None:
         check_size({"images": self.images, "image_size": self.image_size})
+        if (
+            self.of_transformers
+            and self.mode == "training"
+            and self.architecture != "deformable_detr"
+        ):
+            raise ValueError("mode: of transformers' models, only deformable_detr is trained")
+
+    @property
+    def of_transformers(self) -> bool:
+        return self.architecture in transformers_models.RECIPES
+
+    def packages(self) -> tuple[str, ...]:
+        return ("transformers",) if self.of_transformers else ()
+
+    def memory_shares(self) -> Mapping[Device, float]:
+        return self.max_memory_share
 
     def generate(self, rng: torch.Generator, device: str) -> ModelInputs:
         images = [
             torch.rand(3, *self.image_size, generator=rng).to(device) for _ in range(self.images)
         ]
-        targets = [_target(self, rng) for _ in images] if self.mode == "training" else []
+        has_targets = self.mode == "training" and not self.of_transformers
+        targets = [_target(self, rng) for _ in images] if has_targets else []
         moved = [{name: field.to(device) for name, field in target.items()} for target in targets]
         return ModelInputs(self, images, moved)
 
@@ -79,6 +107,8 @@ class Model(SingleRow):
 
         def check() -> Check:
             expected = builders[BASELINE]()()
+            if self.of_transformers:
+                return transformers_models.TensorsCheck(expected)
             return LossesCheck(expected) if inputs.targets else DetectionsCheck(expected, inputs)
 
         return Case("model", len(inputs.images), None, Deferred(check), builders)
@@ -88,7 +118,7 @@ class Model(SingleRow):
 class ModelInputs:
     spec: Model
     images: list[Tensor]
-    targets: list[dict[str, Tensor]]  # none in inference
+    targets: list[dict[str, Tensor]]  # none in inference, or for transformers
 
 
 def _target(spec: Model, rng: torch.Generator) -> dict[str, Tensor]:
@@ -109,20 +139,40 @@ def _target(spec: Model, rng: torch.Generator) -> dict[str, Tensor]:
 def build(inputs: ModelInputs, seed: int) -> dict[str, nn.Module]:
     """Return the accelerated model and the stock one, with the same random weights."""
     spec = inputs.spec
+    torch.manual_seed(seed)
+    if spec.of_transformers:
+        autocast = partial(_autocast, inputs)
+        model = transformers_models.build(spec.architecture, spec.classes, inputs.images, autocast)
+        model.train(spec.mode == "training")
+    else:
+        model = _build_detector(inputs)
+    return {OURS: LIBRARIES[OURS].accelerate(copy.deepcopy(model)), BASELINE: model}
+
+
+def _build_detector(inputs: ModelInputs) -> nn.Module:
+    spec = inputs.spec
     # SSD resizes every image to its own fixed size. The others are told to keep the one given.
     sizes = {"min_size": min(spec.image_size), "max_size": max(spec.image_size)}
     options = {} if spec.architecture.startswith("ssd") else sizes
     if spec.classes:
         options["num_classes"] = spec.classes
-    torch.manual_seed(seed)
     model = getattr(detection, spec.architecture)(weights=None, weights_backbone=None, **options)
     model.to(inputs.images[0].device).train(spec.mode == "training")
     if not model.training:
         _set_score_cut(model, inputs)
-    return {OURS: LIBRARIES[OURS].accelerate(copy.deepcopy(model)), BASELINE: model}
+    return model
 
 
 def step(model: nn.Module, inputs: ModelInputs, seed: int) -> Callable[[], list[Tensor]]:
+    """Return the call to time."""
+    torch.manual_seed(seed)  # so that both models' first steps sample and drop out alike
+    if inputs.spec.of_transformers:
+        autocast = partial(_autocast, inputs)
+        return transformers_models.step(inputs.spec.architecture, model, inputs.images, autocast)
+    return _detector_step(model, inputs)
+
+
+def _detector_step(model: nn.Module, inputs: ModelInputs) -> Callable[[], list[Tensor]]:
     """Return a call that gives every field of each image's detections in turn, or the losses."""
 
     @torch.no_grad()
@@ -141,7 +191,6 @@ def step(model: nn.Module, inputs: ModelInputs, seed: int) -> Callable[[], list[
 
     # A rate of 0 does all of a step's work, and leaves the next one the same workload.
     optimiser = torch.optim.SGD(model.parameters(), lr=0, momentum=0.9)
-    torch.manual_seed(seed)  # so that both models' first steps sample alike
     return train if model.training else infer
 
 

@@ -135,6 +135,12 @@ def _measure(args: argparse.Namespace) -> Run:
     rows = [row for row in rows if args.all or row.runs_on(device)]
     if not rows:
         raise InputError(f"none of these rows has a target for {device}; --all runs them anyway")
+    for package in sorted({package for row in rows for package in row.workload.packages()}):
+        if find_spec(package) is None:
+            rows = [row for row in rows if package not in row.workload.packages()]
+            if not rows:
+                _require(package)
+            print(f"To run the rows that need it too: pip install {package}", file=sys.stderr)
     seconds, turn = _ROW_SECONDS, _TURN_SECONDS[device]
     if args.ours_only:
         seconds = turn = _OURS_ONLY_SECONDS

@@ -32,6 +32,7 @@ class Row:
     def devices(self) -> set[Device]:
         """Those for which the row has a target or a goal."""
         named = {*self.variant.speedup, *self.variant.time_us, *self.workload.ratios()}
+        named.update(self.workload.memory_shares())
         return named | {"cuda"} if self.variant.kernel_goal_us else named
 
     def runs_on(self, device: Device) -> bool:

@@ -40,6 +40,8 @@ def versions(device: str) -> dict[str, str]:
         found |= {name: peer.version() for name, peer in peers.installed().items()}
     with suppress(metadata.PackageNotFoundError):
         found[DEFORMOPS] = metadata.version(DEFORMOPS)
+    if sys.modules.get("transformers"):  # a row has used it
+        found["transformers"] = sys.modules["transformers"].__version__
     return found | {"python": platform.python_version(), "platform": platform.platform()}
 
 

@@ -56,6 +56,8 @@ def _cells(row: RowResult) -> dict[str, str]:
         "Ratio": _cell(row.ratio, "{:.2f}".format),
         "Max ratio": _cell(row.max_ratio, "{:g}".format),
         "Max time": _cell(row.max_seconds, format_seconds),
+        "Memory share": _cell(row.memory_share, "{:.2f}".format),
+        "Max memory share": _cell(row.max_memory_share, "{:g}".format),
         "Met": _cell(row.target_met, lambda met: "yes" if met else "NO"),
         "Goal": _cell(row.goal, "{:.4g}x".format),
         "Ratio goal": _cell(row.ratio_goal, "{:g}".format),
@@ -90,7 +92,7 @@ def _mebibytes(size: int) -> str:
 
 
 def _heading(run: Run) -> str:
-    packages = (OURS, "torch", BASELINE, *PEER_TITLES)
+    packages = (OURS, "torch", BASELINE, "transformers", *PEER_TITLES)
     versions = ", ".join(
         f"{name} {run.versions[name]}" for name in packages if name in run.versions
     )

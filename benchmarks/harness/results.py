@@ -72,6 +72,8 @@ class RowResult:
     ratio_goal: float | None = None
     max_seconds: float | None = None  # a target for our time, which `target_met` includes
     goal_seconds: float | None = None
+    memory_share: float | None = None  # our peak over torchvision's, where that has a target
+    max_memory_share: float | None = None  # that target, which `target_met` includes
     # On CUDA, from the profiler.
     kernels: tuple[Kernel, ...] = ()  # in the order of their first launches
     kernel_seconds: float | None = None  # their sum
@@ -79,7 +81,8 @@ class RowResult:
 
     @property
     def has_target(self) -> bool:
-        return bool(self.target or self.max_fills or self.max_ratio or self.max_seconds)
+        limits = self.max_fills, self.max_ratio, self.max_seconds, self.max_memory_share
+        return bool(self.target) or any(limits)
 
 
 @dataclass(frozen=True)

@@ -125,6 +125,7 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
     ratios = row.workload.ratios().get(settings.device)
     kernel_goal = row.variant.kernel_goal_us if settings.device == "cuda" else None
     time = row.variant.time_us.get(settings.device)
+    shares = {} if settings.ours_only else row.workload.memory_shares()
     return RowResult(
         name=row.name,
         config=row.path.name,
@@ -141,6 +142,7 @@ def _run_row(row: Row, case: Case, settings: Settings) -> RowResult:
         ratio_goal=ratios.goal if ratios else None,
         max_seconds=time.target / 1e6 if time else None,
         goal_seconds=time.goal / 1e6 if time and time.goal else None,
+        max_memory_share=shares.get(settings.device),
         kernel_goal_seconds=kernel_goal / 1e6 if kernel_goal else None,
     )
 
@@ -180,6 +182,10 @@ def _with_figures(row: RowResult, copy_bandwidth: float) -> RowResult:
         row = replace(
             row, speedup=speedup, target_met=speedup >= row.target if row.target else None
         )
+        ours, theirs = (row.measurements[name].peak_bytes for name in (OURS, BASELINE))
+        if row.max_memory_share and ours is not None and theirs:
+            met = ours / theirs <= row.max_memory_share and row.target_met is not False
+            row = replace(row, memory_share=ours / theirs, target_met=met)
     if ZEROS in row.measurements:
         fills = seconds / row.measurements[ZEROS].median_seconds
         row = replace(row, fills=fills)

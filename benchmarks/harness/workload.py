@@ -129,6 +129,14 @@ class Workload(Spec):
         """Return the targets for our time over that of the case's yardstick."""
         return {}
 
+    def memory_shares(self) -> Mapping[Device, float]:
+        """Return the targets for our peak memory over the baseline's."""
+        return {}
+
+    def packages(self) -> tuple[str, ...]:
+        """Return the optional packages without which its rows are skipped."""
+        return ()
+
     def sort_key(self) -> tuple[int, ...]:
         """Order a section's workloads. Equal ones stay as they are written."""
         return ()
