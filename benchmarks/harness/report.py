@@ -55,9 +55,13 @@ def _cells(row: RowResult) -> dict[str, str]:
         "Yardstick": row.yardstick or "",
         "Ratio": _cell(row.ratio, "{:.2f}".format),
         "Max ratio": _cell(row.max_ratio, "{:g}".format),
+        "Max time": _cell(row.max_seconds, format_seconds),
+        "Memory share": _cell(row.memory_share, "{:.2f}".format),
+        "Max memory share": _cell(row.max_memory_share, "{:g}".format),
         "Met": _cell(row.target_met, lambda met: "yes" if met else "NO"),
         "Goal": _cell(row.goal, "{:.4g}x".format),
         "Ratio goal": _cell(row.ratio_goal, "{:g}".format),
+        "Time goal": _cell(row.goal_seconds, format_seconds),
         "Kernel time": _cell(row.kernel_seconds, format_seconds),
         "Kernel goal": _cell(row.kernel_goal_seconds, format_seconds),
         "Items/s": _cell(row.items_per_second, _count),
@@ -88,7 +92,7 @@ def _mebibytes(size: int) -> str:
 
 
 def _heading(run: Run) -> str:
-    packages = (OURS, "torch", BASELINE, *PEER_TITLES)
+    packages = (OURS, "torch", BASELINE, "transformers", *PEER_TITLES)
     versions = ", ".join(
         f"{name} {run.versions[name]}" for name in packages if name in run.versions
     )

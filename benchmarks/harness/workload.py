@@ -57,6 +57,13 @@ class Ratio(Spec):
     goal: Positive | None = None
 
 
+class Time(Spec):
+    """Our wall time: the `target` not to exceed, and the `goal` to tune towards."""
+
+    target: Positive
+    goal: Positive | None = None
+
+
 class Variant(Spec):
     """One way to run a workload's inputs."""
 
@@ -64,6 +71,7 @@ class Variant(Spec):
     direction: Literal["fwd", "bwd"] = "fwd"
     speedup: dict[Device, Speedup] = field(default_factory=dict)
     kernel_goal_us: Positive | None = None
+    time_us: dict[Device, Time] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -120,6 +128,14 @@ class Workload(Spec):
     def ratios(self) -> Mapping[Device, Ratio]:
         """Return the targets for our time over that of the case's yardstick."""
         return {}
+
+    def memory_shares(self) -> Mapping[Device, float]:
+        """Return the targets for our peak memory over the baseline's."""
+        return {}
+
+    def packages(self) -> tuple[str, ...]:
+        """Return the optional packages without which its rows are skipped."""
+        return ()
 
     def sort_key(self) -> tuple[int, ...]:
         """Order a section's workloads. Equal ones stay as they are written."""

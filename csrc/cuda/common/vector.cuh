@@ -34,6 +34,18 @@ __device__ __forceinline__ Vec<T, kWidth> load_if(bool wanted, const T* from) {
   return bit_cast<Vec<T, kWidth>>(bits);
 }
 
+// As `load_if`, for any number of words.
+template <int kWidth, typename T>
+__device__ __forceinline__ Vec<T, kWidth> load_words_if(bool wanted, const T* from) {
+  constexpr int kPerWord = min(kWidth, 16 / sizeof(T));
+  Vec<Vec<T, kPerWord>, kWidth / kPerWord> words;
+#pragma unroll
+  for (int i = 0; i < kWidth / kPerWord; ++i) {
+    words.at[i] = load_if<kPerWord>(wanted, from + i * kPerWord);
+  }
+  return bit_cast<Vec<T, kWidth>>(words);
+}
+
 // From L2, for what another block has written during this launch.
 template <typename Value>
 __device__ __forceinline__ Value load_coherent(const Value* from) {
@@ -62,6 +74,16 @@ __device__ __forceinline__ T* opaque(T* pointer) {
   return pointer;
 }
 
+__device__ __forceinline__ int64_t opaque(int64_t index) {
+  asm("" : "+l"(index));
+  return index;
+}
+
+__device__ __forceinline__ uint32_t opaque(uint32_t index) {
+  asm("" : "+r"(index));
+  return index;
+}
+
 template <typename T, int kWidth>
 __device__ __forceinline__ void store(T* to, const Vec<T, kWidth>& values) {
   using Bits = Word<min(sizeof(T) * kWidth, 16)>;
@@ -85,6 +107,17 @@ template <typename T, typename Value>
 __device__ __forceinline__ void store_streaming_if(bool streams, T* to, const Value& value) {
   using Bits = Word<sizeof(Value)>;
   streams ? store_streaming(to, value) : __stwb(reinterpret_cast<Bits*>(to), bit_cast<Bits>(value));
+}
+
+// As `store`, which the compiler may split into scalars. It cannot split these.
+template <typename T, int kWidth>
+__device__ __forceinline__ void store_words(T* to, const Vec<T, kWidth>& values) {
+  using Bits = Word<min(sizeof(T) * kWidth, 16)>;
+  const auto words = bit_cast<Vec<Bits, sizeof(values) / sizeof(Bits)>>(values);
+#pragma unroll
+  for (int i = 0; i < sizeof(values) / sizeof(Bits); ++i) {
+    __stwb(reinterpret_cast<Bits*>(to) + i, words.at[i]);
+  }
 }
 
 // To any address, in one instruction where that is aligned. Unless `both`, only the first.
