@@ -95,9 +95,9 @@ def test_heads_that_share_a_cache_line(heads):
 
 
 def test_maps_whose_cells_sort_among_each_other():
-    """The sort reads 8 bits of these keys, which have 13. Blocks also make several passes."""
+    """The sort reads 8 bits of these keys, which have 13."""
     shapes = [(8, 16), (4, 8)]
-    inputs = attention_inputs(shapes, batch=5, heads=8, channels=1, queries=7000, points=1)
+    inputs = attention_inputs(shapes, batch=5, heads=8, channels=1, queries=700, points=1)
     check(attend(shapes), inputs)
 
 
@@ -135,10 +135,10 @@ def test_columns_of_any_groups(channels, groups, offset_groups):
     check(convolve, convolution_inputs(channels, groups, offset_groups))
 
 
-@pytest.mark.parametrize("height", [1, 3, 4, 5, 8, 9, 17])
-def test_a_last_strip_of_any_height(height):
-    with expecting("cuda", {"cuda.deform.strips": True}):
-        check(convolve, convolution_inputs(4, 1, 1, (height, 5)))
+@pytest.mark.parametrize("width", [1, 2, 15, 16, 31, 32, 33])
+def test_rows_that_end_anywhere_in_a_block(width):
+    """A pixel hands sums to the next, which may be in another block, row or map."""
+    check(convolve, convolution_inputs(8, 1, 2, (7, width)))
 
 
 @each_variant("deform")

@@ -79,11 +79,6 @@ __device__ __forceinline__ int64_t opaque(int64_t index) {
   return index;
 }
 
-__device__ __forceinline__ uint32_t opaque(uint32_t index) {
-  asm("" : "+r"(index));
-  return index;
-}
-
 template <typename T, int kWidth>
 __device__ __forceinline__ void store(T* to, const Vec<T, kWidth>& values) {
   using Bits = Word<min(sizeof(T) * kWidth, 16)>;

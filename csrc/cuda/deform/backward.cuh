@@ -6,29 +6,72 @@
 
 namespace detection_ops::cuda {
 
-// Sums each corner's `dots` over a group of four lanes or more. A lane gets the corner `rank % 4`:
-// the first two exchanges of the butterfly each halve what it holds.
-template <typename W>
-__device__ __forceinline__ W reduce_scatter(const W (&dots)[4], LaneGroup lanes) {
-  const auto exchange = [](W low, W high, int bit) {
-    const bool is_high = (threadIdx.x & bit) != 0;
+// Writes the sums of `dots` over a group of kLanes. The first two exchanges of the butterfly each
+// halve what a lane holds.
+template <int kLanes, typename W>
+__device__ __forceinline__ void reduce_dots(const Vec<W, 4>& dots, int rank, Vec<W, 4>& sums) {
+  const auto exchange = [&](W low, W high, int bit) {
+    const bool is_high = (rank & bit) != 0;
     return (is_high ? high : low) + __shfl_xor_sync(kFullMask, is_high ? low : high, bit);
   };
-  const W top = exchange(dots[0], dots[1], 1);
-  const W bottom = exchange(dots[2], dots[3], 1);
-  W sum = exchange(top, bottom, 2);
+  if constexpr (kLanes == 1) {
+    sums = dots;
+  } else {
+    const W top = exchange(dots.at[0], dots.at[1], 1);
+    const W bottom = exchange(dots.at[2], dots.at[3], 1);
+    if constexpr (kLanes == 2) {
+      sums.at[rank] = top;
+      sums.at[rank + 2] = bottom;
+    } else {
+      W sum = exchange(top, bottom, 2);
 #pragma unroll
-  for (int bit = 4; bit < kWarpSize; bit *= 2) {
-    if (bit < lanes.size()) sum += __shfl_xor_sync(kFullMask, sum, bit);
+      for (int bit = 4; bit < kLanes; bit *= 2) sum += __shfl_xor_sync(kFullMask, sum, bit);
+      if (rank < 4) sums.at[rank] = sum;
+    }
   }
-  return sum;
 }
 
-// `dots` holds anything for a corner outside the map.
+// For `count` slots, multiplies each corner by the gradient of its sample's row, over the group's
+// channels. A corner outside the map gets anything. A lane that is not `active` adds zeros.
+template <int kLanes, bool kOneRow, typename T, int kWidth>
+__device__ __forceinline__ void dot_corners(const StridedRows<T, kWidth>& map, const T* row,
+                                            int row_stride, bool active, int count,
+                                            Slots<Wide<T>>& slots, int first_slot) {
+  using W = Wide<T>;
+  const int rank = unhoisted_thread_id() % kLanes;
+  const unsigned end_pixel = active ? INT32_MAX : 0;
+  typename StridedRows<T, kWidth>::Bits pixels[4] = {};
+  const StridedRows<T, kWidth> rows(row, row_stride);
+  typename StridedRows<T, kWidth>::Bits next = {};
+  rows.update_if(active, 0, next);
+  Vec<W, kWidth> grad = rows.widened(next);
+#pragma unroll 1
+  for (int step = 0; step < count; ++step) {
+    const int slot = first_slot + step;
+    const Vec<int, 4> corners = slots.corners[slot];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      map.update_if(static_cast<unsigned>(corners.at[i]) < end_pixel, corners.at[i], pixels[i]);
+    }
+    if constexpr (!kOneRow) {
+      grad = rows.widened(next);
+      rows.update_if(active && step + 1 < count, step + 1, next);
+    }
+    Vec<W, 4> dots = {};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Vec<W, kWidth> values = map.widened(pixels[i]);
+#pragma unroll
+      for (int c = 0; c < kWidth; ++c) dots.at[i] = fma(values.at[c], grad.at[c], dots.at[i]);
+    }
+    reduce_dots<kLanes>(dots, rank, slots.values[slot]);
+  }
+}
+
 template <typename W>
-__device__ __forceinline__ SampleGradient<W> gradient_of(const Sample<W>& sample,
-                                                         const Vec<int, 4>& corners, Vec<W, 4> dots,
-                                                         bool valid) {
+__device__ __forceinline__ SampleGradient<W> gradient_of(const Sample<W>& sample, bool valid,
+                                                         const Vec<int, 4>& corners,
+                                                         Vec<W, 4> dots) {
   if (!valid) return {quiet_nan<W>(), quiet_nan<W>(), quiet_nan<W>()};
   if (sample.is_outside()) return {};
 #pragma unroll
@@ -39,99 +82,62 @@ __device__ __forceinline__ SampleGradient<W> gradient_of(const Sample<W>& sample
 }
 
 template <typename T, int kWidth, typename Op>
-__global__ void __launch_bounds__(kMaxRowThreads, 1)
+__global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedDotBlocks)
     sample_gradient_kernel(const __grid_constant__ Sampling sampling, const __grid_constant__ Op op,
                            const __grid_constant__ RowGrid grid, const T* grad_rows,
                            SampleList list) {
   using W = Wide<T>;
-  __shared__ LevelTable levels;
-  extern __shared__ Vec<int, 4> slots[];
-  levels.load(sampling.levels, sampling.pixels);
-
+  __shared__ LevelTable table;
+  __shared__ Slots<W> slots;
+  sampling.levels.load(table);
   const LaneGroup lanes = grid.lanes();
-  Vec<int, 4>* corners = slots + lanes.first_slot();
-  Vec<W, 4>* dots =
-      reinterpret_cast<Vec<W, 4>*>(slots + LaneGroup::slots(blockDim.x)) + lanes.first_slot();
-  const int last_point = sampling.points - 1;
+  const int first_slot = slots.first_of(lanes);
+  const int own_slot = first_slot + lanes.rank();
+  const Place place = grid.place(table);
+  const auto query = op.query(place);
 
-  // For `steps` samples from the point `first`, over the channels from `slab`.
-  const auto add_dots = [&](Place place, int first, int steps, int slab) {
-    const int own_channel = slab + lanes.rank() * kWidth;
-    const int channel = min(own_channel, sampling.channels - kWidth);
-    const auto map = sampling.map<T, kWidth>(place, channel);
-    const T* row = grad_rows + sampling.query_offset<Op::kSumsPoints>(place, channel);
-    Vec<W, kWidth> grad;
-    if constexpr (Op::kSumsPoints) grad = widen_words(load_if<kWidth>(true, row));
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
-      if constexpr (!Op::kSumsPoints) {
-        const int64_t point = first + step;
-        grad = widen_words(load_if<kWidth>(true, row + point * sampling.row_stride()));
-      }
-      const auto pixels = map.load(corners[step]);
-      W own[4] = {};
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const Vec<W, kWidth> values = widen_words(pixels.at[i]);
-#pragma unroll
-        for (int c = 0; c < kWidth; ++c) own[i] = fma(values.at[c], grad.at[c], own[i]);
-        if (channel != own_channel) own[i] = 0;
-      }
-      const W sum = reduce_scatter(own, lanes);
-      if (lanes.rank() < 4) {
-        W& dot = dots[step].at[lanes.rank()];
-        dot = slab == 0 ? sum : dot + sum;
-      }
+  for_each_round<W>(op, query, sampling.points, table, lanes, [&](const Round<W>& round) {
+    const bool writes = grid.has_place() && lanes.rank() < round.count;
+    if (writes && list.weights != nullptr) {
+      const int map = (place.image - grid.first_image()) * sampling.heads + place.head;
+      list.write(sampling, map, place.index, round);
     }
-  };
+    if (!op.wants_gradients()) return;
 
-  grid.for_each_place(levels, [&](Place place, bool owned) {
-    const auto query = op.query(place);
-    RawSample<W> raw = op.template read<W>(query, min(lanes.rank(), last_point));
+    slots.corners[own_slot] = round.corners;
+    Vec<W, 4> dots = {};
 #pragma unroll 1
-    for (int first = 0; first <= last_point; first += lanes.size()) {
-      const int point = min(first + lanes.rank(), last_point);
-      const bool writes = owned && point == first + lanes.rank();
-      const Level level = levels.of_point(point);
-      const Sample<W> sample = op.locate(raw, query, point, level);
-      const Vec<int, 4> own_corners = level.corners_of(sample);
-      if (first + lanes.size() <= last_point) {
-        raw = op.template read<W>(query, min(point + lanes.size(), last_point));
-      }
-      if (writes && list.weights != nullptr) {
-        const int map = (place.image - grid.first_image()) * sampling.heads + place.head;
-        list.write(sampling, map, place.index, point, sample, own_corners);
-      }
-      if (!op.wants_gradients()) continue;
-
-      corners[lanes.rank()] = own_corners;
+    for (int slab = 0; slab < sampling.channels; slab += lanes.size() * kWidth) {
+      const int channel = slab + lanes.rank() * kWidth;
+      const T* row = grad_rows + sampling.row_offset(place, channel);
+      if constexpr (!Op::kSumsPoints) row += int64_t{round.first_point} * sampling.rows.width();
+      const auto map = sampling.map<T, kWidth>(place, channel);
       __syncwarp();
-#pragma unroll 1
-      for (int slab = 0; slab < sampling.channels; slab += lanes.size() * kWidth) {
-        add_dots(place, first, min(lanes.size(), sampling.points - first), slab);
-      }
+      lanes.visit_size([&](auto size) {
+        dot_corners<decltype(size)::value, Op::kSumsPoints>(map, row, sampling.rows.width(),
+                                                            channel < sampling.channels,
+                                                            round.count, slots, first_slot);
+      });
       __syncwarp();
-      if (writes) {
-        op.write(gradient_of(sample, corners[lanes.rank()], dots[lanes.rank()],
-                             sample.is_valid() && levels.is_valid()),
-                 query, point, level);
-      }
+      if (writes) add(dots, slots.values[own_slot]);
     }
+    if (!writes) return;
+    op.write(gradient_of(round.sample, round.valid, slots.corners[own_slot], dots), query,
+             round.point, round.level);
   });
 }
 
 template <typename Op>
-void sample_maps_backward(const Sampling& sampling, const Op& op, const tuning::RowBlocks& blocks,
-                          const void* grad_rows, const MapGradient& gradient, Context& context) {
+void sample_maps_backward(const Sampling& sampling, const Op& op, const void* grad_rows,
+                          const MapGradient& gradient, Context& context) {
   const MapGradientSolver solver(sampling, grad_rows, gradient, context);
   visit_vectors(sampling, {grad_rows}, [&](auto value, auto width) {
     using T = decltype(value);
     constexpr int kWidth = decltype(width)::value;
-    constexpr int kSlotBytes = sizeof(Vec<int, 4>) + sizeof(Vec<Wide<T>, 4>);
     for_each_run(sampling.images, solver.most_images(), [&](Span images) {
-      const RowGrid grid(sampling, images, sampling.queries, kWidth, sizeof(T), 4, blocks);
-      launch(sample_gradient_kernel<T, kWidth, Op>, context, grid.config(false, kSlotBytes),
-             sampling, op, grid, static_cast<const T*>(grad_rows), solver.samples());
+      const RowGrid grid(sampling, images, kWidth, sizeof(T));
+      launch(sample_gradient_kernel<T, kWidth, Op>, context, grid.config(1), sampling, op, grid,
+             static_cast<const T*>(grad_rows), solver.samples());
       solver.solve(images);
     });
   });

@@ -32,7 +32,8 @@ struct ConvOp {
 
   __device__ __forceinline__ Query query(Place place) const {
     const auto [y, x] = by_output_width.divmod(in.pixels.begin + place.index);
-    return {place.image, place.head * in.y.kernel * in.x.kernel, y, x};
+    return {static_cast<int>(place.image), static_cast<int>(place.head) * in.y.kernel * in.x.kernel,
+            y, x};
   }
 
   // In a tensor that has `planes` planes for each tap.
@@ -86,32 +87,31 @@ Sampling sampling_of(const ConvInputs& in) {
   if (input.height > 1 && input.stride_y != input.width * pixel_stride) {
     throw std::logic_error("detection_ops: the input's pixels are not evenly spaced");
   }
+  const auto pixels = static_cast<int>(input.area());
   const int taps = in.y.kernel * in.x.kernel;
   const int channels = input.channels / in.offset_groups;
   return {input.count,
           in.offset_groups,
           channels,
-          static_cast<int>(input.area()),
+          pixels,
           in.pixels.size(),
           taps,
-          {1, {0, taps}, {input.height}, {input.width}, {}},
+          Levels({1, {0, taps}, {input.height}, {input.width}, {}}, pixels),
           {input.data, {input.stride_n, pixel_stride, channels, 1}, in.dtype},
-          int64_t{in.pixels.size()} * taps,
-          FastDivmod(input.channels / in.groups)};
+          RowLayout(input.count, in.pixels.size(), taps, input.channels / in.groups)};
 }
 
 }  // namespace
 
 void solve(const DeformIm2Col& problem, Context& context) {
-  sample_maps(sampling_of(problem.inputs), ConvOp(problem.inputs), tuning::kConvBlocks,
-              problem.columns, context);
+  sample_maps(sampling_of(problem.inputs), ConvOp(problem.inputs), problem.columns, context);
 }
 
 void solve(const DeformCol2Im& problem, Context& context) {
   const ConvInputs& in = problem.inputs;
   sample_maps_backward(sampling_of(in), ConvOp(in, problem.grad_offset, problem.grad_mask),
-                       tuning::kConvBlocks, problem.grad_columns,
-                       {problem.grad_input.data, true, in.pixels.begin > 0}, context);
+                       problem.grad_columns, {problem.grad_input.data, true, in.pixels.begin > 0},
+                       context);
 }
 
 }  // namespace detection_ops::cuda

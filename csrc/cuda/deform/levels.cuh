@@ -44,54 +44,70 @@ struct alignas(16) Level {
   }
 };
 
-// For shared memory.
-class LevelTable {
- public:
-  // Every thread must make the call.
-  __device__ __forceinline__ void load(const AttentionLevels& levels, int pixels) {
-    if (warp_id() == 0) {
-      const int own = lane_id();
-      int64_t height = 0;
-      int64_t width = 0;
-      if (own < levels.count) {
-        const View2d& shapes = levels.shapes_on_device;
-        height = shapes.data != nullptr ? shapes.at<int64_t>(own, 0) : levels.heights[own];
-        width = shapes.data != nullptr ? shapes.at<int64_t>(own, 1) : levels.widths[own];
-      }
-      const bool fits = static_cast<uint64_t>(height | width) <= INT32_MAX;
-      const int64_t area = fits ? min(height * width, int64_t{pixels} + 1) : int64_t{pixels} + 1;
-      const int64_t end = warp_inclusive_sum(area);
-      const bool valid = shuffle(end, kWarpSize - 1) == pixels;
-      if (own == 0) valid_ = valid;
-      if (own < levels.count) {
-        const int end_point = levels.first_point[own + 1];
-        levels_[own] = valid ? Level{static_cast<int>(height), static_cast<int>(width),
-                                     static_cast<int>(end - area), end_point}
-                             : Level{0, 0, 0, end_point};
-      }
-    }
-    __syncthreads();
-  }
+// In shared memory. If the shapes do not add up, every level is empty and it is not `valid`.
+struct LevelTable {
+  Level levels[kMaxAttentionLevels];
+  bool valid;
 
-  // If not, the shapes do not add up, and every level is empty.
-  __device__ __forceinline__ bool is_valid() const { return valid_; }
-
-  __device__ __forceinline__ Level of_point(int point) const {
-    const Level* level = levels_;
-    while (point >= level->end_point) ++level;
-    return *level;
+  // Points only go up, so the search for one's level goes on `from` that of the last.
+  static __device__ __forceinline__ Level advance(const Level*& from, int point) {
+    while (point >= from->end_point) ++from;
+    return *from;
   }
 
   // Only if valid.
   __device__ __forceinline__ Level of_pixel(int pixel) const {
-    const Level* level = levels_;
+    const Level* level = levels;
     while (pixel >= level->end_pixel()) ++level;
     return *level;
   }
+};
+
+// As a kernel's argument.
+class Levels {
+ public:
+  Levels(const AttentionLevels& given, int pixels)
+      : shapes_(given.shapes_on_device), count_(given.count), pixels_(pixels) {
+    int first_pixel = 0;
+    for (int i = 0; i < count_; ++i) {
+      levels_[i].end_point = given.first_point[i + 1];
+      if (shapes_.data != nullptr) continue;
+      levels_[i] = {given.heights[i], given.widths[i], first_pixel, levels_[i].end_point};
+      first_pixel += given.heights[i] * given.widths[i];
+    }
+  }
+
+  // Every thread must make the call.
+  __device__ __forceinline__ void load(LevelTable& table) const {
+    if (warp_id() == 0) {
+      Level level = levels_[min(lane_id(), count_ - 1)];
+      const bool valid = shapes_.data == nullptr || read_shape(level);
+      if (lane_id() < count_) table.levels[lane_id()] = level;
+      if (lane_id() == 0) table.valid = valid;
+    }
+    __syncthreads();
+  }
 
  private:
-  Level levels_[kMaxAttentionLevels];
-  bool valid_;
+  // Each lane reads a level's, which it sets if they add up.
+  __device__ __forceinline__ bool read_shape(Level& level) const {
+    const int own = lane_id();
+    const int64_t height = own < count_ ? shapes_.at<int64_t>(own, 0) : 0;
+    const int64_t width = own < count_ ? shapes_.at<int64_t>(own, 1) : 0;
+    const int64_t too_many = int64_t{pixels_} + 1;
+    const bool fits = static_cast<uint64_t>(height | width) <= INT32_MAX;
+    const int64_t area = fits ? min(height * width, too_many) : too_many;
+    const int64_t end = warp_inclusive_sum(area);
+    if (shuffle(end, kWarpSize - 1) != pixels_) return false;
+    level = {static_cast<int>(height), static_cast<int>(width), static_cast<int>(end - area),
+             level.end_point};
+    return true;
+  }
+
+  Level levels_[kMaxAttentionLevels] = {};
+  View2d shapes_;
+  int count_;
+  int pixels_;
 };
 
 }  // namespace detection_ops::cuda

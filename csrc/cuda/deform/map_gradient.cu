@@ -4,10 +4,10 @@
 //   pieces, of equal length             ^       ^       ^       ^
 //   partial sums                      [ 4 x D ][ 4 x D ][ 4 x D ][ ]
 //
-// A pixel reads the samples of a sparse cell itself, so each of their rows is read four times. A
-// crowded cell is first reduced to a sum for each corner, a piece at a time. That reads its rows
-// once, and bounds a pixel's work wherever the samples fall. A piece starts in one cell only, so it
-// needs one partial sum. Those of a very crowded cell are added up in runs, in place.
+// The samples of a sparse cell are read where they are needed, once for each row of its pixels. A
+// crowded cell is first reduced to a sum for each corner, a piece at a time. That reads its samples
+// once, and bounds a pixel's work wherever they fall. A piece starts in one cell only, so it needs
+// one partial sum. Those of a very crowded cell are added up in runs, in place.
 #include "cuda/common/workspace.h"
 #include "cuda/deform/map_gradient.cuh"
 
@@ -18,37 +18,41 @@ using tuning::kPieceSamples;
 using tuning::kPiecesPerRun;
 
 // Rows in flight for each lane. A group has at least this many lanes.
-constexpr int kUnroll = 4;
+constexpr int kQuad = 4;
 
 struct SortedSamples {
   KeyedItems<uint32_t> cells;
   int count;
   const void* weights;
-  Vec<int, 2>* cell_spans;  // zeros for an empty cell, and for one that is outside
+  Vec<int, 2>* cell_spans;  // zeros for an empty cell
   void* partials;           // [pieces, 4, channels]
   FastDivmod by_cells_per_map;
   FastDivmod by_heads;
   FastDivmod by_points_per_row;
-  int rows_per_map;
+  FastDivmod by_rows_per_map;
   int first_image;
 
-  __device__ __forceinline__ Span span_of(int cell, bool exists = true) const {
+  __device__ __forceinline__ Span span_of(int cell, bool exists) const {
     const Vec<int, 2> span = load_if<2>(exists, cell_spans[cell].at);
     return {span.at[0], span.at[1]};
   }
 
-  __device__ __forceinline__ int item_at(int position) const {
-    return __ldg(cells.items + position);
+  struct Cell {
+    int map;
+    Span span;  // empty for the samples outside the map
+  };
+
+  // The one in which `piece` starts.
+  __device__ __forceinline__ Cell cell_of(int piece) const {
+    const auto cell = static_cast<int>(cells.keys[min(piece * kPieceSamples, count - 1)]);
+    const auto [map, pixel] = by_cells_per_map.divmod(cell);
+    return {map, span_of(cell, pixel + 1 < by_cells_per_map.value())};
   }
 
-  // Within its image.
-  __device__ __forceinline__ int row_of(int item, int map) const {
-    return by_points_per_row.divmod(item).quotient - map * rows_per_map;
-  }
-
-  template <typename W>
-  __device__ __forceinline__ const W* weights_of(int item) const {
-    return static_cast<const W*>(weights) + int64_t{4} * item;
+  __device__ __forceinline__ Place place_of(int map, int index) const {
+    const auto [image, head] = by_heads.divmod(map);
+    return {static_cast<unsigned>(first_image + image), static_cast<unsigned>(head),
+            static_cast<unsigned>(index)};
   }
 
   template <typename W>
@@ -64,76 +68,95 @@ __device__ __forceinline__ Span pieces_of(Span cell) {
           static_cast<int>(ceil_div<unsigned>(cell.end, kPieceSamples))};
 }
 
-// The rows that the lanes from rank `first` have looked up.
-__device__ __forceinline__ Vec<int, kUnroll> next_rows(int own_row, int first, LaneGroup lanes) {
-  Vec<int, kUnroll> rows;
-#pragma unroll
-  for (int i = 0; i < kUnroll; ++i) rows.at[i] = lanes.broadcast(own_row, first + i);
-  return rows;
-}
+constexpr int kKeysPerThread = 4;
 
 __global__ void cell_spans_kernel(SortedSamples sorted) {
-  const int position = blockIdx.x * blockDim.x + threadIdx.x;
-  if (position >= sorted.count) return;
-  const uint32_t* keys = sorted.cells.keys;
-  const uint32_t cell = keys[position];
-  const bool begins = position == 0 || keys[position - 1] != cell;
-  const bool ends = position + 1 == sorted.count || keys[position + 1] != cell;
-  if (sorted.by_cells_per_map.divmod(static_cast<int>(cell) + 1).remainder == 0) return;
-  if (begins) sorted.cell_spans[cell].at[0] = position;
-  if (ends) sorted.cell_spans[cell].at[1] = position + 1;
+  constexpr uint32_t kNoCell = UINT32_MAX;
+  const int first = (blockIdx.x * blockDim.x + threadIdx.x) * kKeysPerThread;
+  uint32_t cells[kKeysPerThread + 1];
+#pragma unroll
+  for (int i = 0; i <= kKeysPerThread; ++i) {
+    const int position = first + i - 1;
+    cells[i] = position >= 0 && position < sorted.count ? sorted.cells.keys[position] : kNoCell;
+  }
+#pragma unroll
+  for (int i = 0; i < kKeysPerThread; ++i) {
+    if (cells[i] == cells[i + 1]) continue;
+    if (cells[i] != kNoCell) sorted.cell_spans[cells[i]].at[1] = first + i;
+    if (cells[i + 1] != kNoCell) sorted.cell_spans[cells[i + 1]].at[0] = first + i;
+  }
+}
+
+// Adds the samples `upper` and then `lower` to kCorners of their corners: the first ones
+// for `upper`, and the last for `lower`. Each lane of a quad looks a sample up, and then the quad
+// reads their rows. Every lane of the warp must make the call.
+template <typename T, int kWidth, int kCorners>
+__device__ __forceinline__ void add_samples(Vec<Wide<T>, kWidth> (&sums)[kCorners], Span upper,
+                                            Span lower, const SortedSamples& sorted,
+                                            const StridedRows<T, kWidth>& rows) {
+  using W = Wide<T>;
+  const int size = upper.size() + lower.size();
+  const auto item_at = [&](int term) {
+    const int position = term + (term < upper.size() ? upper.begin : lower.end - size);
+    return load_if<1>(term < size, sorted.cells.items + position).at[0];
+  };
+  const auto broadcast = [](auto value, int lane) {
+    return __shfl_sync(kFullMask, value, lane, kQuad);
+  };
+
+  int term = threadIdx.x % kQuad;
+  int item = item_at(term);
+  typename StridedRows<T, kWidth>::Bits values[kQuad] = {};
+#pragma unroll 1
+  for (; warp_any(term < size); term += kQuad) {
+    const W* from =
+        static_cast<const W*>(sorted.weights) + (term < upper.size() ? 0 : 4 - kCorners);
+    Vec<W, kCorners> own_weights = splat<kCorners>(no_weight<W>());
+    int own_row = -1;
+    if (term < size) {
+      own_weights = load_words_if<kCorners>(true, from + int64_t{4} * item);
+      own_row =
+          sorted.by_rows_per_map.divmod(sorted.by_points_per_row.divmod(item).quotient).remainder;
+    }
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) {
+      const int row = broadcast(own_row, i);
+      rows.update_if(row >= 0, row, values[i]);
+    }
+    item = item_at(term + kQuad);
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) {
+      const Vec<W, kWidth> wide = rows.widened(values[i]);
+#pragma unroll
+      for (int corner = 0; corner < kCorners; ++corner) {
+        const W weight = broadcast(own_weights.at[corner], i);
+        if (is_weight(weight)) axpy(sums[corner], weight, wide);
+      }
+    }
+  }
 }
 
 // A lane group takes a piece. The first of a cell also takes the samples before it.
 template <typename T, int kWidth>
-__global__ void __launch_bounds__(kMaxRowThreads / 4)
+__global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedPieceBlocks)
     piece_sums_kernel(const __grid_constant__ Sampling sampling,
                       const __grid_constant__ SortedSamples sorted, LaneGroup lanes,
                       const T* grad_rows) {
   using W = Wide<T>;
-  const int piece = (blockIdx.x * blockDim.x + threadIdx.x) >> lanes.size_log2;
-  const int start = piece * kPieceSamples;
-  const auto cell = static_cast<int>(sorted.cells.keys[min(start, sorted.count - 1)]);
-  const Span all = sorted.span_of(cell);
-  const Span pieces = pieces_of(all);
-  const bool crowded = piece >= pieces.begin && piece < pieces.end;
-  const int begin = piece == pieces.begin ? all.begin : start;
-  const int size = crowded ? min(start + kPieceSamples, all.end) - begin : 0;
-
-  const int own_channel = (blockIdx.y * lanes.size() + lanes.rank()) * kWidth;
-  const int channel = min(own_channel, sampling.channels - kWidth);
-  const int map = sorted.by_cells_per_map.divmod(cell).quotient;
-  const auto [image, head] = sorted.by_heads.divmod(map);
-  const StridedRows<T, kWidth> rows(
-      grad_rows + sampling.rows_offset({sorted.first_image + image, head, 0}, channel),
-      sampling.row_stride());
-
-  Vec<W, kWidth> sums[4] = {};
-  int item = lanes.rank() < size ? sorted.item_at(begin + lanes.rank()) : 0;
-  for (int first = 0; warp_any(first < size); first += lanes.size()) {
-    int own_row = -1;
-    Vec<W, 4> own_weights = splat<4>(no_weight<W>());
-    if (first + lanes.rank() < size) {
-      own_row = sorted.row_of(item, map);
-      own_weights = load_words_if<4>(true, sorted.weights_of<W>(item));
-    }
-    if (const int next = first + lanes.size() + lanes.rank(); next < size) {
-      item = sorted.item_at(begin + next);
-    }
-    for (int step = 0; step < lanes.size() && warp_any(first + step < size); step += kUnroll) {
-      const auto values = rows.load(next_rows(own_row, step, lanes));
-#pragma unroll
-      for (int i = 0; i < kUnroll; ++i) {
-        const Vec<W, 4> weights = lanes.broadcast(own_weights, step + i);
-        const Vec<W, kWidth> wide = widen_words(values.at[i]);
-#pragma unroll
-        for (int corner = 0; corner < 4; ++corner) {
-          if (is_weight(weights.at[corner])) axpy(sums[corner], weights.at[corner], wide);
-        }
-      }
-    }
+  const int piece = blockIdx.x * (blockDim.x >> lanes.size_log2) + lanes.number();
+  const auto [map, cell] = sorted.cell_of(piece);
+  const Span pieces = pieces_of(cell);
+  Span samples = {0, 0};
+  if (piece >= pieces.begin && piece < pieces.end) {
+    const int start = piece * kPieceSamples;
+    samples = {piece == pieces.begin ? cell.begin : start, min(start + kPieceSamples, cell.end)};
   }
-  if (!crowded || channel != own_channel) return;
+  const int channel = min(lanes.channel<kWidth>(), sampling.channels - kWidth);
+  const StridedRows<T, kWidth> rows(
+      grad_rows + sampling.row_offset(sorted.place_of(map, 0), channel), sampling.rows.width());
+  Vec<W, kWidth> sums[4] = {};
+  add_samples(sums, samples, {0, 0}, sorted, rows);
+  if (samples.empty() || channel != lanes.channel<kWidth>()) return;
 #pragma unroll
   for (int corner = 0; corner < 4; ++corner) {
     store_words(sorted.partial<W>(piece, corner, sampling.channels) + channel, sums[corner]);
@@ -143,143 +166,96 @@ __global__ void __launch_bounds__(kMaxRowThreads / 4)
 // Adds to the first piece of each whole run within a cell the rest of that run.
 template <typename W>
 __global__ void run_sums_kernel(SortedSamples sorted, int runs, int channels) {
-  for_own_item(runs, 4 * channels, [&](int64_t, int run, int element) {
-    const int first = run * kPiecesPerRun;
-    const auto cell = static_cast<int>(sorted.cells.keys[first * kPieceSamples]);
-    if (first + kPiecesPerRun > pieces_of(sorted.span_of(cell)).end) return;
+  const int first = (blockIdx.x * (blockDim.x / kWarpSize) + warp_id()) * kPiecesPerRun;
+  if (first >= runs * kPiecesPerRun) return;
+  if (first + kPiecesPerRun > pieces_of(sorted.cell_of(first).span).end) return;
+  for (int64_t element = lane_id(); element < int64_t{4} * channels; element += kWarpSize) {
     W sum = 0;
-#pragma unroll 8
+#pragma unroll 16
     for (int i = 0; i < kPiecesPerRun; ++i) {
       sum += sorted.partial<W>(first + i, 0, channels)[element];
     }
     sorted.partial<W>(first, 0, channels)[element] = sum;
-  });
+  }
 }
 
-// The samples that have a pixel as each corner.
-struct Cells {
-  Span at[4] = {};
-
-  // At the left edge, these include cells at the right edge, which lack those corners.
-  __device__ __forceinline__ void load(const SortedSamples& sorted, int map, int pixel,
-                                       const Level& level) {
-    const int own = map * sorted.by_cells_per_map.value() + pixel;
-#pragma unroll
-    for (int corner = 0; corner < 4; ++corner) {
-      const int back = corner / 2 * level.width + corner % 2;
-      at[corner] = sorted.span_of(own - back, pixel - back >= level.first_pixel);
-    }
-  }
-
-  __device__ __forceinline__ bool empty() const {
-    return (at[0].end | at[1].end | at[2].end | at[3].end) == 0;
-  }
-};
-
-// Adds the partial sums of the crowded `cells`, and empties those.
+// If `cell` is crowded, adds the partial sums of two of its corners, and empties it.
 template <typename W, int kWidth>
-__device__ __forceinline__ void add_crowded(Vec<W, kWidth>& sum, Cells& cells,
-                                            const SortedSamples& sorted, int channel,
-                                            int channels) {
-  Span pieces[4];
-  bool more = false;
-#pragma unroll
-  for (int corner = 0; corner < 4; ++corner) {
-    pieces[corner] = pieces_of(cells.at[corner]);
-    if (!pieces[corner].empty()) cells.at[corner] = {0, 0}, more = true;
-  }
-  while (more) {
-    more = false;
-    Vec<W, kWidth> partials[4];
-#pragma unroll
-    for (int corner = 0; corner < 4; ++corner) {
-      Span& left = pieces[corner];
-      partials[corner] = load_words_if<kWidth>(
-          !left.empty(), sorted.partial<W>(left.begin, corner, channels) + channel);
-      const bool is_run = left.begin % kPiecesPerRun == 0 && left.size() >= kPiecesPerRun;
-      left.begin += is_run ? kPiecesPerRun : 1;
-      more |= !left.empty();
-    }
-#pragma unroll
-    for (const auto& partial : partials) add(sum, partial);
-  }
+__device__ __forceinline__ void add_partials(Vec<W, kWidth> (&sums)[2], Span& cell, int corner,
+                                             const SortedSamples& sorted, int channel,
+                                             int channels) {
+  Span left = pieces_of(cell);
+  if (left.empty()) return;
+  cell = {0, 0};
+#pragma unroll 1
+  do {
+    const W* from = sorted.partial<W>(left.begin, corner, channels) + channel;
+    add(sums[0], load_words_if<kWidth>(true, from));
+    add(sums[1], load_words_if<kWidth>(true, from + channels));
+    const bool is_run = left.begin % kPiecesPerRun == 0 && left.size() >= kPiecesPerRun;
+    left.begin += is_run ? kPiecesPerRun : 1;
+  } while (!left.empty());
 }
 
-// Adds the samples of `cells`, as one list. Each lane looks one up, and then the group reads their
-// rows. Every lane of the warp must make the call.
 template <typename T, int kWidth>
-__device__ __forceinline__ void add_sparse(Vec<Wide<T>, kWidth>& sum, const Cells& cells,
-                                           const SortedSamples& sorted, int map,
-                                           const StridedRows<T, kWidth>& rows, LaneGroup lanes) {
+__device__ __forceinline__ void write_sum(const MapGradient& gradient, int64_t offset,
+                                          Vec<Wide<T>, kWidth> sum) {
   using W = Wide<T>;
-  int ends[4];
-  int size = 0;
-#pragma unroll
-  for (int corner = 0; corner < 4; ++corner) ends[corner] = size += cells.at[corner].size();
-
-  for (int first = 0; warp_any(first < size); first += lanes.size()) {
-    int own_row = -1;
-    W own_weight = 0;
-    if (const int term = first + lanes.rank(); term < size) {
-      int corner = 3;
-      int shift = cells.at[3].end - ends[3];
-#pragma unroll
-      for (int i = 2; i >= 0; --i) {
-        if (term < ends[i]) corner = i, shift = cells.at[i].end - ends[i];
-      }
-      const int item = sorted.item_at(term + shift);
-      own_weight = __ldg(sorted.weights_of<W>(item) + corner);
-      if (is_weight(own_weight)) own_row = sorted.row_of(item, map);
-    }
-    for (int step = 0; step < lanes.size() && warp_any(first + step < size); step += kUnroll) {
-      const auto values = rows.load(next_rows(own_row, step, lanes));
-#pragma unroll
-      for (int i = 0; i < kUnroll; ++i) {
-        axpy(sum, lanes.broadcast(own_weight, step + i), widen_words(values.at[i]));
-      }
-    }
-  }
-}
-
-// A lane group takes a pixel.
-template <typename T, int kWidth>
-__global__ void __launch_bounds__(kMaxRowThreads, 1)
-    gather_kernel(const __grid_constant__ Sampling sampling,
-                  const __grid_constant__ SortedSamples sorted,
-                  const __grid_constant__ RowGrid grid, const T* grad_rows, MapGradient gradient) {
-  using W = Wide<T>;
-  __shared__ LevelTable levels;
-  levels.load(sampling.levels, sampling.pixels);
-  const LaneGroup lanes = grid.lanes();
-  const int own_channel = (blockIdx.y * lanes.size() + lanes.rank()) * kWidth;
-  const int channel = min(own_channel, sampling.channels - kWidth);
-
-  grid.for_each_place(levels, [&](Place place, bool owned) {
-    const int map = (place.image - sorted.first_image) * sampling.heads + place.head;
-    Cells cells;
-    if (levels.is_valid()) cells.load(sorted, map, place.index, levels.of_pixel(place.index));
-    const bool reached = !cells.empty();
-    Vec<W, kWidth> sum = splat<kWidth>(levels.is_valid() ? W{0} : quiet_nan<W>());
-    if (warp_any(reached)) {
-      add_crowded(sum, cells, sorted, channel, sampling.channels);
-      const StridedRows<T, kWidth> rows(grad_rows + sampling.rows_offset(place, channel),
-                                        sampling.row_stride());
-      add_sparse(sum, cells, sorted, map, rows, lanes);
-    }
-
+  if (!gradient.wide)
+    return store_words(static_cast<T*>(gradient.data) + offset, narrow_each<T>(sum));
+  W* to = static_cast<W*>(gradient.data) + offset;
+  if (gradient.adds) {
     // A chunk of a large convolution reaches few pixels.
-    if (!owned || channel != own_channel || (gradient.adds && !reached)) return;
-    const int64_t pixel = int64_t{place.image} * sampling.pixels + place.index;
-    const int64_t offset =
-        pixel * (sampling.heads * sampling.channels) + (place.head * sampling.channels + channel);
-    if (gradient.wide) {
-      W* to = static_cast<W*>(gradient.data) + offset;
-      if (gradient.adds) add(sum, load_coherent(reinterpret_cast<const Vec<W, kWidth>*>(to)));
-      store_words(to, sum);
-    } else {
-      store_words(static_cast<T*>(gradient.data) + offset, narrow_each<T>(sum));
-    }
-  });
+    bool reached = false;
+#pragma unroll
+    for (const W element : sum.at) reached |= element != 0;
+    if (!reached) return;
+    add(sum, load_coherent(reinterpret_cast<const Vec<W, kWidth>*>(to)));
+  }
+  store_words(to, sum);
+}
+
+// A lane group takes a pixel's own cell and the one above it. Their left corners are that pixel's,
+// and it hands their right corners to the next group. At a map's right edge there are none. A
+// block's first group only hands over.
+template <typename T, int kWidth>
+__global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedGatherBlocks)
+    gather_kernel(const __grid_constant__ Sampling sampling,
+                  const __grid_constant__ SortedSamples sorted, LaneGroup lanes,
+                  FastDivmod by_pixels, int places, const T* grad_rows, MapGradient gradient) {
+  using W = Wide<T>;
+  __shared__ LevelTable table;
+  __shared__ Vec<W, kWidth> handed[kMaxRowThreads];
+  const int number = blockIdx.x * ((blockDim.x >> lanes.size_log2) - 1) + lanes.number() - 1;
+  const bool exists = number >= 0 && number < places;
+  const auto [map, pixel] = by_pixels.divmod(exists ? number : 0);
+  const int cell = map * sorted.by_cells_per_map.value() + pixel;
+  Span own = sorted.span_of(cell, exists);
+  Span above = {0, 0};
+  sampling.levels.load(table);
+  if (table.valid) {
+    const Level level = table.of_pixel(pixel);
+    above = sorted.span_of(cell - level.width, exists && pixel - level.width >= level.first_pixel);
+  }
+
+  const Place place = sorted.place_of(map, pixel);
+  const int channel = min(lanes.channel<kWidth>(), sampling.channels - kWidth);
+  const StridedRows<T, kWidth> rows(
+      grad_rows + sampling.row_offset({place.image, place.head, 0}, channel),
+      sampling.rows.width());
+  Vec<W, kWidth> sums[2] = {};
+  add_partials(sums, own, 0, sorted, channel, sampling.channels);
+  add_partials(sums, above, 2, sorted, channel, sampling.channels);
+  add_samples(sums, own, above, sorted, rows);
+
+  handed[threadIdx.x] = sums[1];
+  __syncthreads();
+  if (lanes.number() == 0 || !exists || channel != lanes.channel<kWidth>()) return;
+  add(sums[0], handed[threadIdx.x - lanes.size()]);
+  const uint64_t row = uint64_t{place.image} * static_cast<unsigned>(sampling.pixels) + place.index;
+  const unsigned depth = sampling.heads * sampling.channels;
+  write_sum<T>(gradient, row * depth + (place.head * sampling.channels + channel),
+               table.valid ? sums[0] : splat<kWidth>(quiet_nan<W>()));
 }
 
 int64_t samples_per_map(const Sampling& sampling) {
@@ -301,7 +277,7 @@ MapGradientSolver::MapGradientSolver(const Sampling& sampling, const void* grad_
   const int64_t weights_bytes = 4 * wide_bytes;
   const int64_t piece_bytes = weights_bytes * sampling.channels;
   const int64_t samples = sampling.heads * samples_per_map(sampling);
-  const int64_t cells = sampling.heads * SampleList::cells_per_map(sampling);
+  const int64_t cells = int64_t{sampling.heads} * SampleList::cells_per_map(sampling);
   const int64_t image_bytes = samples * (4 * sizeof(int) + weights_bytes) +
                               samples / kPieceSamples * piece_bytes + cells * sizeof(*cell_spans_);
   const int64_t fitting = min(tuning::kScratchBytes / image_bytes, most_images_);
@@ -324,6 +300,9 @@ MapGradientSolver::MapGradientSolver(const Sampling& sampling, const void* grad_
   workspace.add(sort_scratch_.memory, sort_scratch_.bytes);
   workspace.allocate(context);
   samples_.weights = weights;
+  const bool has_runs =
+      sampling.rows.rows_per_query == 1 && sampling.points % tuning::kPointsPerRun == 0;
+  samples_.by_run = FastDivmod(has_runs ? tuning::kPointsPerRun : sampling.points);
 }
 
 int64_t MapGradientSolver::count_per_image() const {
@@ -354,31 +333,34 @@ void MapGradientSolver::solve(Span images) const {
       partials_,
       FastDivmod(cells_per_map),
       FastDivmod(sampling_.heads),
-      FastDivmod(static_cast<int>(samples_per_map(sampling_) / sampling_.rows)),
-      static_cast<int>(sampling_.rows),
+      FastDivmod(samples_.by_run.value() / sampling_.rows.rows_per_query),
+      FastDivmod(sampling_.queries * sampling_.rows.rows_per_query),
       images.begin};
   memset_zero(cell_spans_, int64_t{maps} * cells_per_map, context_);
-  launch(cell_spans_kernel, context_, elementwise_config(count), sorted);
+  launch(cell_spans_kernel, context_, elementwise_config(count / kKeysPerThread + 1), sorted);
 
-  visit_vectors(sampling_, {grad_rows_, gradient_.data}, [&](auto value, auto width) {
-    using T = decltype(value);
-    constexpr int kWidth = decltype(width)::value;
-    const auto* grad_rows = static_cast<const T*>(grad_rows_);
-    const RowGrid grid(sampling_, images, sampling_.pixels, kWidth, sizeof(T), kUnroll,
-                       tuning::kGatherBlocks);
-    const LaunchConfig by_pixel = grid.config(true, 0);
-    const int pieces = ceil_div(count, kPieceSamples);
-    const LaunchConfig by_piece = {ceil_div(pieces, tuning::kPieceThreads / grid.lanes().size()),
-                                   by_pixel.blocks_y, tuning::kPieceThreads};
-    launch(piece_sums_kernel<T, kWidth>, context_, by_piece, sampling_, sorted, grid.lanes(),
-           grad_rows);
-    const int runs = pieces / kPiecesPerRun;
-    launch(run_sums_kernel<Wide<T>>, context_,
-           elementwise_config(int64_t{runs} * 4 * sampling_.channels), sorted, runs,
-           sampling_.channels);
-    launch(gather_kernel<T, kWidth>, context_, by_pixel, sampling_, sorted, grid, grad_rows,
-           gradient_);
-  });
+  visit_vectors<tuning::kFixedFloatWidth>(
+      sampling_, {grad_rows_, gradient_.data}, [&](auto value, auto width) {
+        using T = decltype(value);
+        constexpr int kWidth = decltype(width)::value;
+        const auto* grad_rows = static_cast<const T*>(grad_rows_);
+        const LaneGroup lanes(sampling_, kWidth, kQuad);
+        const int slabs = lanes.slabs(sampling_, kWidth);
+        const auto config = [&](int groups, int threads, int spare_groups) {
+          return LaunchConfig{ceil_div(groups, threads / lanes.size() - spare_groups), slabs,
+                              threads};
+        };
+        const int pieces = ceil_div(count, kPieceSamples);
+        launch(piece_sums_kernel<T, kWidth>, context_, config(pieces, tuning::kPieceThreads, 0),
+               sampling_, sorted, lanes, grad_rows);
+        const int runs = pieces / kPiecesPerRun;
+        launch(run_sums_kernel<Wide<T>>, context_, elementwise_config(int64_t{runs} * kWarpSize),
+               sorted, runs, sampling_.channels);
+        const int places = maps * sampling_.pixels;
+        launch(gather_kernel<T, kWidth>, context_, config(places, tuning::kGatherThreads, 1),
+               sampling_, sorted, lanes, FastDivmod(sampling_.pixels), places, grad_rows,
+               gradient_);
+      });
 }
 
 }  // namespace detection_ops::cuda

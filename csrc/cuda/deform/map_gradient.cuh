@@ -18,20 +18,24 @@ __device__ __forceinline__ bool is_weight(W weight) {
   return bit_cast<BitsOf<W>>(weight) != bit_cast<BitsOf<W>>(no_weight<W>());
 }
 
-// The samples of a run of images, numbered by map, query and point. A map is one head of an image.
+// The samples of a run of images. A map is one head of an image. They are numbered by map, run of
+// points, query and point, which puts the samples of neighbouring queries on a level side by side.
 struct SampleList {
   KeyedItems<uint32_t> cells;  // null if the gradient is not wanted
-  void* weights;               // a Vec<W, 4> for each
+  FastDivmod by_run;
+  void* weights;  // a Vec<W, 4> for each
 
   // A cell is the 2 x 2 pixels round a sample, and is named by its first. It is moved into the map
   // if it starts before. Each map has one more, for the samples outside it.
-  static OPS_INLINE int64_t cells_per_map(const Sampling& sampling) {
-    return int64_t{sampling.pixels} + 1;
+  static OPS_INLINE uint32_t cells_per_map(const Sampling& sampling) {
+    return static_cast<uint32_t>(sampling.pixels) + 1;
   }
 
   template <typename W>
-  __device__ __forceinline__ void write(const Sampling& sampling, int map, int query, int point,
-                                        const Sample<W>& sample, const Vec<int, 4>& corners) const {
+  __device__ __forceinline__ void write(const Sampling& sampling, int map, int query,
+                                        const Round<W>& round) const {
+    const Sample<W>& sample = round.sample;
+    const Vec<int, 4>& corners = round.corners;
     Vec<W, 4> own;
     int pixel = sampling.pixels;
 #pragma unroll
@@ -42,8 +46,10 @@ struct SampleList {
     }
     if (sample.x.low < 0) own = {own.at[1], no_weight<W>(), own.at[3], no_weight<W>()};
     if (sample.y.low < 0) own = {own.at[2], own.at[3], no_weight<W>(), no_weight<W>()};
-    const int number = (map * sampling.queries + query) * sampling.points + point;
-    cells.keys[number] = static_cast<uint32_t>(map * cells_per_map(sampling) + pixel);
+    const int within = by_run.divmod(round.point).remainder;
+    const int number = (map * sampling.points + round.point - within) * sampling.queries +
+                       query * by_run.value() + within;
+    cells.keys[number] = map * cells_per_map(sampling) + pixel;
     cells.items[number] = number;
     store_words(static_cast<W*>(weights) + int64_t{4} * number, own);
   }

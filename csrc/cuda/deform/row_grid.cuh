@@ -17,7 +17,7 @@ namespace detection_ops::cuda {
 
 // What one launch counts in an int, with room for a last block to run past it.
 constexpr int64_t kMaxCount = INT32_MAX - (1 << 20);
-constexpr int kMaxRowThreads = 1024;
+constexpr int kMaxRowThreads = 256;
 
 // How many `images` a launch can take, if each has `count` of something.
 inline int images_per_run(int images, int64_t count) {
@@ -40,92 +40,136 @@ void for_each_run(int images, int most, const Visit& visit) {
 struct LaneGroup {
   int size_log2;
 
+  // For lanes that take `width` channels each.
+  LaneGroup(const Sampling& sampling, int width, int min_size) {
+    const int widest = max(sampling.rows.width() / width, tuning::kMinLanesAcrossGroups);
+    const int most = min(widest, tuning::kFixedMaxLanes);
+    size_log2 = ceil_log2(max(min(sampling.channels / width, most), min_size));
+  }
+
   OPS_INLINE int size() const { return 1 << size_log2; }
   __device__ __forceinline__ int rank() const { return threadIdx.x & (size() - 1); }
 
-  template <typename T>
-  __device__ __forceinline__ T broadcast(const T& value, int from_rank) const {
-    return shuffle(value, lane_id() - rank() + from_rank);
+  __device__ __forceinline__ int number() const { return threadIdx.x >> size_log2; }
+
+  // blockIdx.y picks a slab of as many channels as a group spans.
+  int slabs(const Sampling& sampling, int width) const {
+    return ceil_div(sampling.channels / width, size());
   }
 
-  // Its first of the slots in shared memory, one for each lane. They are padded so that groups
-  // which read the same rank's slot meet no bank conflict.
-  __device__ __forceinline__ int first_slot() const {
-    const int first = threadIdx.x - rank();
-    return first + (first >> max(size_log2, 3));
+  template <int kWidth>
+  __device__ __forceinline__ int channel() const {
+    return (blockIdx.y * size() + rank()) * kWidth;
   }
 
-  static OPS_INLINE int slots(int threads) { return threads + threads / 8; }
+  // Calls `visit` with the size, as an integral_constant.
+  template <int kSize = 1, typename Visit>
+  __device__ __forceinline__ void visit_size(const Visit& visit) const {
+    if constexpr (kSize < tuning::kFixedMaxLanes) {
+      if (size() != kSize) return visit_size<2 * kSize>(visit);
+    }
+    visit(std::integral_constant<int, kSize>{});
+  }
 };
 
 class RowGrid {
  public:
-  // For `count` places in each head of `images`. A lane takes `width` channels of `bytes` each.
-  RowGrid(const Sampling& sampling, Span images, int count, int width, int bytes, int min_lanes,
-          const tuning::RowBlocks& blocks)
-      : first_image_(images.begin),
-        places_(images.size() * sampling.heads * count),
-        by_count_(count),
-        threads_(blocks.threads) {
-    const int vectors = sampling.channels / width;
-    const int widest =
-        max(sampling.by_group_channels.value() / width, tuning::kMinLanesAcrossGroups);
-    lanes_ = {ceil_log2(max(min(min(vectors, widest), blocks.max_lanes), min_lanes))};
-    slabs_ = ceil_div(vectors, lanes_.size());
+  // A lane takes `width` channels, of `bytes` each.
+  RowGrid(const Sampling& sampling, Span images, int width, int bytes)
+      : lanes_(sampling, width, 1),
+        first_image_(images.begin),
+        places_(images.size() * sampling.heads * sampling.queries),
+        by_queries_(sampling.queries) {
     while (sampling.heads % (2 << heads_log2_) == 0 &&
            (int64_t{sampling.channels} * bytes << heads_log2_) < kCacheLine) {
       ++heads_log2_;
     }
     by_head_runs_ = FastDivmod(sampling.heads >> heads_log2_);
-    passes_ =
-        clamp(places_ / (threads_ >> lanes_.size_log2) / tuning::kMinBlocks, 1, blocks.max_passes);
-    // As many queries as pixels are taken to lie on them, as an encoder's do.
-    const bool strips = count == sampling.pixels && variants::deform_strips.choose(true);
-    strip_log2_ = strips ? blocks.strip_log2 : 0;
+    strip_log2_ = sampling.queries == sampling.pixels ? tuning::kStripLog2 : 0;
   }
 
-  // blockIdx.y picks the channels, if `splits_channels`. A slot is of `slot_bytes`.
-  LaunchConfig config(bool splits_channels, int slot_bytes) const {
-    return {ceil_div(places_, (threads_ >> lanes_.size_log2) * passes_),
-            splits_channels ? slabs_ : 1, threads_, LaneGroup::slots(threads_) * slot_bytes};
+  LaunchConfig config(int slabs) const {
+    return {ceil_div(places_, tuning::kFixedThreads / lanes_.size()), slabs, tuning::kFixedThreads};
   }
 
   OPS_INLINE LaneGroup lanes() const { return lanes_; }
   OPS_INLINE int first_image() const { return first_image_; }
 
-  // Calls `visit(place, owned)` with whole warps. A group past the end is given the last place.
-  template <typename Visit>
-  __device__ __forceinline__ void for_each_place(const LevelTable& levels,
-                                                 const Visit& visit) const {
-    const int groups = threads_ >> lanes_.size_log2;
-    int number = blockIdx.x * passes_ * groups + (threadIdx.x >> lanes_.size_log2);
-#pragma unroll 1
-    for (int pass = 0; pass < passes_ && warp_any(number < places_); ++pass, number += groups) {
-      visit(place_of(min(number, places_ - 1), levels), number < places_);
-    }
+  // A group past the end is given the last place, and must write nothing.
+  __device__ __forceinline__ bool has_place() const { return number() < places_; }
+
+  __device__ __forceinline__ Place place(const LevelTable& table) const {
+    const int own = min(number(), places_ - 1);
+    auto [run, query] = by_queries_.divmod(own >> heads_log2_);
+    const auto [image, head_run] = by_head_runs_.divmod(run);
+    if (strip_log2_ > 0 && table.valid) query = table.of_pixel(query).in_strips(query, strip_log2_);
+    const int head = head_run << heads_log2_ | (own & ((1 << heads_log2_) - 1));
+    return {static_cast<unsigned>(first_image_ + image), static_cast<unsigned>(head),
+            static_cast<unsigned>(query)};
   }
 
  private:
-  __device__ __forceinline__ Place place_of(int number, const LevelTable& levels) const {
-    auto [run, index] = by_count_.divmod(number >> heads_log2_);
-    const auto [image, head_run] = by_head_runs_.divmod(run);
-    if (strip_log2_ > 0 && levels.is_valid()) {
-      index = levels.of_pixel(index).in_strips(index, strip_log2_);
-    }
-    return {first_image_ + image, head_run << heads_log2_ | (number & ((1 << heads_log2_) - 1)),
-            index};
+  __device__ __forceinline__ int number() const {
+    return blockIdx.x * (tuning::kFixedThreads >> lanes_.size_log2) + lanes_.number();
   }
 
+  LaneGroup lanes_;
   int first_image_;
   int places_;
-  FastDivmod by_count_;
+  FastDivmod by_queries_;
   FastDivmod by_head_runs_;
-  int threads_;
-  LaneGroup lanes_;
-  int slabs_;
-  int passes_;
   int heads_log2_ = 0;
   int strip_log2_;
 };
+
+// In shared memory: a slot for each lane's sample. They are padded so that groups which read the
+// same rank's slot meet no bank conflict.
+template <typename W>
+struct Slots {
+  static constexpr int kCount = tuning::kFixedThreads + tuning::kFixedThreads / 8;
+
+  Vec<int, 4> corners[kCount];
+  Vec<W, 4> values[kCount];
+
+  // A group's others follow it.
+  static __device__ __forceinline__ int first_of(LaneGroup lanes) {
+    const int first = threadIdx.x - lanes.rank();
+    return first + (first >> max(lanes.size_log2, 3));
+  }
+};
+
+// A lane's sample, of the `count` that its group takes at a time. Lanes past those repeat the last.
+template <typename W>
+struct Round {
+  int first_point;
+  int count;
+  int point;
+  Level level;
+  Sample<W> sample;
+  Vec<int, 4> corners;
+  bool valid;
+};
+
+// Calls `visit(round)` until the group has been through `query`'s points. The next round's inputs
+// are in flight meanwhile.
+template <typename W, typename Op, typename Query, typename Visit>
+__device__ __forceinline__ void for_each_round(const Op& op, const Query& query, int points,
+                                               const LevelTable& table, LaneGroup lanes,
+                                               const Visit& visit) {
+  const Level* from = table.levels;
+  int point = min(lanes.rank(), points - 1);
+  RawSample<W> raw = op.template read<W>(query, point);
+#pragma unroll 1
+  for (int first = 0; first < points; first += lanes.size()) {
+    Round<W> round = {first, min(lanes.size(), points - first), point,
+                      LevelTable::advance(from, point)};
+    round.sample = op.locate(raw, query, point, round.level);
+    round.corners = round.level.corners_of(round.sample);
+    round.valid = round.sample.is_valid() && table.valid;
+    point = min(point + lanes.size(), points - 1);
+    if (first + lanes.size() < points) raw = op.template read<W>(query, point);
+    visit(round);
+  }
+}
 
 }  // namespace detection_ops::cuda

@@ -19,15 +19,16 @@
 #include "core/deform/problems.h"
 #include "cuda/common/division.cuh"
 #include "cuda/common/vector.cuh"
+#include "cuda/deform/levels.cuh"
 #include "cuda/deform/variants.h"
 
 namespace detection_ops::cuda {
 
 // A query or a pixel, of one head.
 struct Place {
-  int image;
-  int head;
-  int index;
+  unsigned image;  // unsigned, which spares the offsets their sign extensions
+  unsigned head;
+  unsigned index;
 };
 
 template <typename W>
@@ -37,31 +38,65 @@ struct RawSample {
   W weight;
 };
 
-// A lane's channels of each pixel or row. Those of vectors are under 4 GiB apart, so that an
+// A lane's channels of each pixel or row. Those of vectors are under 2 GiB apart, so that an
 // address takes one instruction.
 template <typename T, int kWidth>
 class StridedRows {
  public:
   __device__ __forceinline__ StridedRows(const T* first, int64_t stride)
-      : first_(opaque(reinterpret_cast<const char*>(first))),
-        pitch_(opaque(static_cast<Pitch>(stride * int64_t{sizeof(T)}))) {}
+      : first_(opaque(first)), stride_(stride) {}
 
-  // A negative `index` reads nothing, and gives zeros.
-  __device__ __forceinline__ Vec<T, kWidth> load(int index) const {
-    const char* from = first_ + int64_t{static_cast<uint32_t>(index)} * pitch_;
-    return load_if<kWidth>(index >= 0, reinterpret_cast<const T*>(from));
+  __device__ __forceinline__ Vec<T, kWidth> load_if(bool wanted, int index) const {
+    return load_words_if<kWidth>(wanted, address(index));
   }
 
-  // These are all in flight before the first is used.
-  __device__ __forceinline__ Vec<Vec<T, kWidth>, 4> load(Vec<int, 4> indices) const {
-    return {load(indices.at[0]), load(indices.at[1]), load(indices.at[2]), load(indices.at[3])};
+  // For values that live round a loop, where the compiler would split and repack halves.
+  using Bits = std::conditional_t<kWidth == 1, Vec<T, 1>, Vec<uint32_t, kWidth * sizeof(T) / 4>>;
+
+  // As `load_if`, but spares the zeros: `bits` stay as they are unless `wanted`.
+  __device__ __forceinline__ void update_if(bool wanted, int index, Bits& bits) const {
+    using Element = std::conditional_t<kWidth == 1, T, uint32_t>;
+    const auto* from = reinterpret_cast<const Element*>(address(index));
+    if (wanted) bits = load_words_if<sizeof(Bits) / sizeof(Element)>(true, from);
+  }
+
+  static __device__ __forceinline__ Vec<Wide<T>, kWidth> widened(const Bits& bits) {
+    return widen_words(bit_cast<Vec<T, kWidth>>(bits));
   }
 
  private:
-  using Pitch = std::conditional_t<kWidth == 1, int64_t, uint32_t>;
+  __device__ __forceinline__ const T* address(int index) const {
+    if constexpr (kWidth == 1) {
+      return first_ + index * stride_;
+    } else {
+      // The compiler would hoist the pitch's sign extension out of a loop, and multiply in 64 bits.
+      auto pitch = static_cast<int>(stride_ * sizeof(T));
+      asm volatile("" : "+r"(pitch));
+      return reinterpret_cast<const T*>(reinterpret_cast<const char*>(first_) +
+                                        int64_t{index} * pitch);
+    }
+  }
 
-  const char* first_;
-  Pitch pitch_;
+  const T* first_;
+  int64_t stride_;
+};
+
+// Dense [groups, images, queries, rows_per_query, width], over the channels of all heads.
+struct RowLayout {
+  FastDivmod by_width;
+  int rows_per_query;
+  int64_t query_stride;
+  int64_t image_stride;
+  int64_t group_stride;
+
+  RowLayout(int images, int queries, int rows, int width)
+      : by_width(width),
+        rows_per_query(rows),
+        query_stride(int64_t{rows} * width),
+        image_stride(queries * query_stride),
+        group_stride(images * image_stride) {}
+
+  OPS_INLINE int width() const { return by_width.value(); }
 };
 
 struct Sampling {
@@ -71,31 +106,21 @@ struct Sampling {
   int pixels;
   int queries;
   int points;
-  AttentionLevels levels;
+  Levels levels;
   StridedView maps;  // [images, pixels, heads, channels]
-  // The rows are dense: [groups, images, rows, group_channels], over the channels of all heads.
-  int64_t rows;
-  FastDivmod by_group_channels;
-
-  __device__ __forceinline__ int row_stride() const { return by_group_channels.value(); }
-
-  // Of an image's first row.
-  __device__ __forceinline__ int64_t rows_offset(Place place, int channel) const {
-    const auto [group, within] = by_group_channels.divmod(place.head * channels + channel);
-    return (int64_t{group} * images + place.image) * rows * row_stride() + within;
-  }
+  RowLayout rows;
 
   // Of a query's first row.
-  template <bool kSumsPoints>
-  __device__ __forceinline__ int64_t query_offset(Place place, int channel) const {
-    return rows_offset(place, channel) +
-           int64_t{place.index} * (kSumsPoints ? 1 : points) * row_stride();
+  __device__ __forceinline__ int64_t row_offset(Place place, unsigned channel) const {
+    const auto [group, within] = rows.by_width.divmod(place.head * channels + channel);
+    return static_cast<unsigned>(group) * rows.group_stride + place.image * rows.image_stride +
+           place.index * rows.query_stride + static_cast<unsigned>(within);
   }
 
   template <typename T, int kWidth>
-  __device__ __forceinline__ StridedRows<T, kWidth> map(Place place, int channel) const {
-    return {static_cast<const T*>(maps.data) + maps.offset(place.image, 0, place.head) + channel,
-            maps.strides[1]};
+  __device__ __forceinline__ StridedRows<T, kWidth> map(Place place, unsigned channel) const {
+    const int64_t offset = place.image * maps.strides[0] + place.head * maps.strides[2] + channel;
+    return {static_cast<const T*>(maps.data) + offset, maps.strides[1]};
   }
 };
 
@@ -110,20 +135,20 @@ __device__ __forceinline__ W read_floating(const void* data, DType dtype, int64_
 
 // Calls `visit(T{}, width)` with the channels that a lane takes, as an integral_constant. float64
 // has no vectors, which would only cost compile time. `arrays` are the dense ones that it touches.
-template <typename Visit>
+template <int kFloatWidth = 4, typename Visit>
 void visit_vectors(const Sampling& sampling, std::initializer_list<const void*> arrays,
                    const Visit& visit) {
   visit_floating(sampling.maps.dtype, [&](auto value) {
     if constexpr (!std::is_same_v<decltype(value), double>) {
       constexpr int kBytes = 16;
-      constexpr int kWidth = kBytes / sizeof(value);
+      constexpr int kWidth = sizeof(value) == 4 ? kFloatWidth : 8;
       const StridedView& maps = sampling.maps;
-      const int64_t steps = sampling.channels | sampling.by_group_channels.value() |
-                            maps.strides[0] | maps.strides[1] | maps.strides[2];
+      const int64_t steps = sampling.channels | sampling.rows.width() | maps.strides[0] |
+                            maps.strides[1] | maps.strides[2];
       auto addresses = reinterpret_cast<uintptr_t>(maps.data);
       for (const void* array : arrays) addresses |= reinterpret_cast<uintptr_t>(array);
-      const int64_t longest = max(maps.strides[1], sampling.by_group_channels.value());
-      if (steps % kWidth == 0 && addresses % kBytes == 0 && longest * sizeof(value) <= UINT32_MAX &&
+      const int64_t longest = max(maps.strides[1], sampling.rows.width());
+      if (steps % kWidth == 0 && addresses % kBytes == 0 && longest * sizeof(value) <= INT32_MAX &&
           variants::deform_vectors.choose(true)) {
         return visit(value, std::integral_constant<int, kWidth>{});
       }

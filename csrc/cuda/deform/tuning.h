@@ -5,25 +5,24 @@
 
 namespace detection_ops::cuda::tuning {
 
-// How a kernel's rows are shared out. See row_grid.cuh.
-struct RowBlocks {
-  int threads;
-  int max_lanes;
-  int max_passes;
-  int strip_log2;
-};
-
-constexpr RowBlocks kAttentionBlocks = {512, 32, 4, 3};
-constexpr RowBlocks kConvBlocks = {256, 16, 1, 2};
-constexpr RowBlocks kGatherBlocks = {256, 32, 2, 2};
-// A block makes several passes only if that leaves this many blocks.
-constexpr int kMinBlocks = 1024;
+// Of the kernels that go through the samples, and of those that sum pieces and pixels.
+constexpr int kFixedThreads = 256;
+constexpr int kPieceThreads = 128;
+constexpr int kGatherThreads = 128;
+constexpr int kFixedMaxLanes = 16;
+constexpr int kStripLog2 = 0;
+constexpr int kPointsPerRun = 4;
+constexpr int kFixedUnroll = 1;
+constexpr int kFixedFloatWidth = 4;
+constexpr int kFixedMinBlocks = 4;
+constexpr int kFixedDotBlocks = 4;
+constexpr int kFixedGatherBlocks = 4;
+constexpr int kFixedPieceBlocks = 3;
 // A lane group has this many lanes even if they then write to different groups of columns.
 constexpr int kMinLanesAcrossGroups = 8;
 
 // The backward pass takes as many images at a time as need this much scratch memory.
 constexpr int64_t kScratchBytes = 320 << 20;
-constexpr int kPieceThreads = 128;
 
 // These also move the rounding of sums. See map_gradient.cu.
 constexpr int kPieceSamples = 32;

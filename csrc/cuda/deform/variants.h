@@ -5,10 +5,7 @@
 
 namespace detection_ops::cuda::variants {
 
-// Takes the pixels of a map in strips, instead of row by row.
-inline Variant deform_strips("cuda.deform.strips");
-
-// Unlike that, these move the rounding of sums.
+// Both move the rounding of sums.
 
 // A lane takes 16 bytes of channels, instead of one.
 inline Variant deform_vectors("cuda.deform.vectors");
