@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Annotated, Literal, NamedTuple
 
@@ -144,8 +145,7 @@ def _by_grid_sample(
 def _build_deformops(
     levels: Sequence[ImageSize], inputs: AttentionInputs, gradient: Tensor | None
 ) -> Callable[[], Sequence[Tensor]]:
-    from deformops.registry import msda
-
+    msda = import_module("deformops.registry").msda
     shapes = torch.tensor(levels, device=inputs.value.device)
     starts = shapes.prod(1).cumsum(0) - shapes.prod(1)
 

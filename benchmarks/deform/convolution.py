@@ -63,8 +63,8 @@ class Convolution(MultiRow, kw_only=True):
                 raise ValueError(f"{key}: expected a divisor of channels")
         taps = {"kernel_size": (self.kernel_size, self.kernel_size)}
         check_size({"channels": (self.channels, self.channels // self.groups), **taps})
-        maps = {"images": self.images, "channels": self.channels, "map_size": self.map_size}
-        check_size({**maps, **taps})
+        planes = {"images": self.images, "channels": self.channels}
+        check_size({**planes, "map_size": self.map_size, **taps})
 
     def variants(self, name: str) -> Iterator[tuple[str, str, Variant]]:
         for title, key, variant in super().variants(name):

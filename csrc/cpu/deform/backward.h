@@ -2,8 +2,7 @@
 //
 // A sample's own gradients gather, like the forward pass. The map's gradient scatters: each pixel
 // belongs to one task, which adds its taps in the order of the samples. So there are no atomics,
-// and the bits do not depend on the threads. A task owns a slice or, where slices are too few, a
-// bin:
+// and the bits do not depend on the threads. A task owns a slice or, if those are few, a bin:
 //
 //   tiles, in parallel: locate, differentiate, sort the taps by bin
 //   ---- barrier ----

@@ -2,9 +2,10 @@
 //
 //   using W = ...;                                      the type to compute in
 //   Tiling tiling() const;
-//   void lay_out(Span points, Samples<W>&) const;       what all tiles of those points have in
-//   common void read(const SampleTile&, Samples<W>&) const;    the rest SampledMap map(int64_t
-//   slice) const; TileOutputs outputs(const SampleTile&) const;
+//   void lay_out(Span points, Samples<W>&) const;       what all tiles of those points share
+//   void read(const SampleTile&, Samples<W>&) const;    the rest
+//   SampledMap map(int64_t slice) const;
+//   TileOutputs outputs(const SampleTile&) const;
 #pragma once
 
 #include <vector>

@@ -33,6 +33,6 @@ constexpr int kBinRunBits = 5;
 constexpr int kMaxBins = 256;
 constexpr int kBinsPerThread = 2;
 // Each thread bins this many tiles between two barriers.
-constexpr int kBinnedTilesPerThread = 16;
+constexpr int kBinnedTilesPerThread = 32;
 
 }  // namespace detection_ops::cpu::tuning

@@ -1,5 +1,4 @@
-// The kernel variants of the deformable ops on the CPU. tuning.h has the thresholds that choose
-// them.
+// The deformable ops' kernel variants on the CPU. tuning.h has the thresholds that choose them.
 #pragma once
 
 #include "core/variant.h"

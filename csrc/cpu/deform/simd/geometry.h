@@ -10,13 +10,13 @@ namespace detection_ops::cpu {
 namespace {
 
 template <typename W>
-OPS_INLINE Sample<W> sample_at(const Samples<W>& s, int i) {
+OPS_INLINE Sample<W> sample_at(const Samples<W>& s, int64_t i) {
   return {{s.low_y[i], s.fraction_y[i]}, {s.low_x[i], s.fraction_x[i]}, s.weight[i]};
 }
 
 template <bool kNormalized, typename W>
 void find_positions(Samples<W>& s, const W* __restrict coordinates) {
-  for (int i = 0, count = s.count; i < count; ++i) {
+  for (int64_t i = 0, count = s.count; i < count; ++i) {
     const W first = coordinates[2 * i], second = coordinates[2 * i + 1];
     const AxisPosition<W> y = kNormalized ? locate_normalized(second, s.height[i])
                                           : locate(s.origin_y[i], first, s.height[i]);
@@ -80,7 +80,7 @@ void locate_samples(Samples<W>& s, const SampledMap& map) {
 
 template <bool kNormalized, typename W>
 void find_gradients(Samples<W>& s, const W* __restrict dots, W* __restrict grad_coordinates) {
-  for (int i = 0, count = s.count; i < count; ++i) {
+  for (int64_t i = 0, count = s.count; i < count; ++i) {
     const Sample<W> sample = sample_at(s, i);
     // Zeros times an infinite gradient made NaN.
     const auto dot = [&](int k) { return where(s.corner_pixel[k][i] >= 0, dots[4 * i + k], 0); };
