@@ -71,6 +71,10 @@ class Attention(SamplingOp):
         ]
         return [tensor.to(dtype).to(device) for tensor in tensors]
 
+    def long_sums(self, tensors):
+        value, _, weights = tensors[:3]
+        return {"value": 4 * weights.numel() / max(value.shape[:3].numel(), 1)}
+
     def count_axes(self, tensors):
         return [None, 1, 1, None][: len(tensors)]
 

@@ -81,6 +81,9 @@ class Convolution(SamplingOp):
     def count_axes(self, tensors):
         return [0, 0, None, None, 0]
 
+    def long_sums(self, tensors):
+        return dict.fromkeys(["weight", "bias"], tensors[1][:, 0].numel())
+
     def operand_dtype(self, first):
         return first.dtype if first.is_cuda and first.dtype.itemsize == 2 else None
 

@@ -53,11 +53,8 @@ def ms_deform_attn(
 
 
 def deform_conv2d(input, offset, weight, bias=None, stride=1, padding=0, dilation=1, mask=None):
-    return convolve(*in_float64(input, offset, weight, bias, mask), stride, padding, dilation)
-
-
-def convolve(input, offset, weight, bias, mask, stride, padding, dilation):
-    """One tap at a time, in the tensors' own type and on their device."""
+    """One tap at a time."""
+    input, offset, weight, bias, mask = in_float64(input, offset, weight, bias, mask)
     stride, padding, dilation = (
         (each, each) if isinstance(each, int) else each for each in (stride, padding, dilation)
     )
@@ -66,7 +63,7 @@ def convolve(input, offset, weight, bias, mask, stride, padding, dilation):
     groups, offset_groups = channels // group_channels, offset.shape[1] // (2 * kernel_h * kernel_w)
     maps = input.unflatten(1, (offset_groups, -1)).movedim(2, -1)
     offset = offset.unflatten(1, (offset_groups, kernel_h, kernel_w, 2))
-    rows, columns = (torch.arange(size, device=input.device) for size in (out_h, out_w))
+    rows, columns = torch.arange(out_h), torch.arange(out_w)
     output = 0
     for i, j in itertools.product(range(kernel_h), range(kernel_w)):
         dy, dx = offset[:, :, i, j].unbind(2)

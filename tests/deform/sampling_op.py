@@ -1,6 +1,7 @@
 """What the descriptors of both deformable ops share."""
 
 import inspect
+import math
 
 import torch
 
@@ -9,8 +10,7 @@ from tests.deform import reference_deform
 from tests.support.checks import assert_within, roundoff
 from tests.support.descriptors import Descriptor
 
-# Of a result's largest value. A sum of terms of random sign is off by a few roundings of its usual
-# size, and each term has about eight factors.
+# Of a result's largest value, for a short sum of terms of random sign and about eight factors.
 ROUNDINGS = 64
 
 
@@ -22,11 +22,15 @@ def off_pixels(positions):
     return ((positions.double() * 2**12).floor() + 0.5) / 2**12
 
 
-def assert_close(actual, exact, sum_dtype, operand_dtype=None, what="result"):
-    """Sums are in `sum_dtype`, of terms that may have been rounded to `operand_dtype`."""
+def assert_close(actual, exact, sum_dtype, operand_dtype=None, what="result", terms=0):
+    """Sums are in `sum_dtype`, of terms that may have been rounded to `operand_dtype`.
+
+    In a long sum, the roundings of the running total make a random walk of `terms` steps.
+    """
     exact = exact.detach().cpu().double()
     peak = exact.nan_to_num(0.0).abs().max() if exact.numel() else 0
-    error = ROUNDINGS * roundoff(sum_dtype) + (4 * roundoff(operand_dtype) if operand_dtype else 0)
+    error = (ROUNDINGS + math.sqrt(terms)) * roundoff(sum_dtype)
+    error += 4 * roundoff(operand_dtype) if operand_dtype else 0
     magnitude = exact.abs().clamp(min=torch.finfo(actual.dtype).smallest_normal)
     assert_within(actual, exact, error * peak + roundoff(actual.dtype) * magnitude, what)
 
@@ -59,14 +63,16 @@ class SamplingOp(Descriptor):
         """The type that terms are rounded to before they are summed, if any."""
         return None
 
+    def long_sums(self, tensors):
+        """The arguments whose gradients add up many terms, and how many."""
+        raise NotImplementedError
+
     def compare(self, tensors, results, expected):
-        first = tensors[0]
+        """The output may come alone, or with the gradients of the leading tensors."""
+        first, terms = tensors[0], self.long_sums(tensors)
         sums, operands = torch.promote_types(first.dtype, torch.float32), self.operand_dtype(first)
-        # An output may come alone, or with the gradients of the leading tensors.
-        names = ["output", *(f"gradient of {name}" for name in self.names)]
-        assert len(results) == len(expected)
-        for result, exact, like, name in zip(
-            results, expected, [first, *tensors], names, strict=False
-        ):
-            assert result.dtype == like.dtype, name
-            assert_close(result, exact, sums, operands, name)
+        names, likes = ["output", *self.names], [first, *tensors]
+        for place, (result, exact) in enumerate(zip(results, expected, strict=True)):
+            name = names[place]
+            assert result.dtype == likes[place].dtype, name
+            assert_close(result, exact, sums, operands, name, terms.get(name, 0))

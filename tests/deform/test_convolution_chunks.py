@@ -4,9 +4,9 @@ import re
 
 import pytest
 import torch
+import torchvision
 
 from tests.contract.test_cuda_memory import scratch_of
-from tests.deform import reference_deform
 from tests.deform.descriptor_convolution import CONVOLUTION
 from tests.deform.sampling_op import assert_close
 from tests.support.checks import assert_same_bits
@@ -60,11 +60,9 @@ def test_chunks_join_up_and_repeat(device, chunks, count, groups, dtype, layout)
     grad = SAME_SIZE.upstream(tensors)
     with deterministic():
         results = SAME_SIZE.results(tensors, grad)
-    # The reference stays on the device, as CUDA's chunks are too large for the CPU to follow.
-    leaves = [tensor.double().requires_grad_() for tensor in tensors]
-    exact = reference_deform.convolve(*leaves, **SAME_SIZE.options)
-    gradients = torch.autograd.grad(exact, leaves, grad.double())
-    SAME_SIZE.compare(tensors, results, [exact, *gradients])
+    # CUDA's chunks are too large for the reference, which runs on the CPU.
+    exact = SAME_SIZE.results([x.double() for x in tensors], grad.double(), torchvision.ops)
+    SAME_SIZE.compare(tensors, results, exact)
     assert_same_bits(SAME_SIZE.results(tensors, grad), results)
 
 
