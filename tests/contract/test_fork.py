@@ -15,11 +15,14 @@ torch.set_num_threads(3)
 corners = torch.rand(3000, 2) * 900
 boxes, scores = torch.cat([corners, corners + 30], 1), torch.rand(3000)
 maps, masks = torch.rand(1, 64, 50, 50), torch.rand(9, 28, 28)
+value, weights = maps.view(1, 2500, 2, 32), torch.rand(1, 3000, 2, 1, 4)
+locations = torch.rand(*weights.shape, 2)
 
 def work():
     import detection_ops as ops
     pooled = ops.roi_align(maps, [boxes], 7, 0.05)
     ops.box_iou(boxes, boxes), ops.paste_masks(masks, boxes[:9], 999)
+    ops.ms_deform_attn(value, [(50, 50)], locations, weights)
     return ops.nms(boxes, scores, 0.5).tolist(), pooled[-1].tolist()
 
 if sys.argv[1] == "before":
