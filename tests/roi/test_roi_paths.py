@@ -16,7 +16,7 @@ from tests.support.inputs import (
     split_by_image,
 )
 from tests.support.operators import each_align_op, each_roi_op, each_upright_roi_op
-from tests.support.variants import expecting, forcing
+from tests.support.variants import expecting, forcing, recording
 
 
 def check_both_layouts(op, tensors):
@@ -267,6 +267,22 @@ def test_thousands_of_small_outputs(device, op, size, channels, dtype):
         assert_same_bits(many, few.repeat(159, 1, 1, 1))
 
 
+@pytest.mark.cuda
+@each_upright_roi_op
+@each_dtype(dtypes=[torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_crowded_map_of_few_channels(op, channels, dtype):
+    op = op.but(size=(17, 16))
+    *maps, rois = op.inputs("cuda", dtype, channels=channels, count=13)
+    few = op.check([*maps, rois])[0]
+    repeats = 2**23 // few.numel() + 1
+    for layout in (NCHW, NHWC):
+        with recording() as ran:
+            many = op(*(x.clone(memory_format=layout) for x in maps), rois.repeat(repeats, 1))
+        assert ran & {"cuda.roi.nhwc", "cuda.roi.transpose_features"}
+        assert_same_bits(many, few.repeat(repeats, 1, 1, 1))
+
+
 @each_upright_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float64])
 def test_thousands_of_small_outputs_from_a_large_map(device, op, dtype):
@@ -279,7 +295,8 @@ def test_thousands_of_small_outputs_from_a_large_map(device, op, dtype):
     rois[1, 0], rois[2, 1] = -1, math.nan
     grad = op.upstream([*maps, rois]).round()  # whose sums of maxima are exact
     few = op.results([*maps, rois], grad)
-    with expecting(device, {"cuda.roi.direct": True}):
+    direct = {"cuda.roi.small_output": False, "cuda.roi.direct": True}
+    with forcing(direct if device == "cuda" else {}), expecting(device, direct):
         many = op.results(
             [*maps, rois.repeat(53, 1)], torch.cat([grad, grad.repeat(52, 1, 1, 1) * 0])
         )

@@ -11,6 +11,9 @@ namespace detection_ops::cuda::tuning {
 // threads idle, and another runs whatever the layout. Nor is a gradient of so few transposed.
 constexpr int kNhwcMinChannels = 8;
 constexpr int kNhwcMinBins = 4;
+// Fewer channels will do on a map with this many bins for each pixel, if an ROI has this many.
+constexpr int kCrowdedMinBinsPerPixel = 6;
+constexpr int kNhwcNarrowMinBins = 49;
 // NCHW maps are transposed for the NHWC kernel if the output has this many elements, and the maps
 // at most this many pixels for each ROI. ROIPool gains sooner, as its NCHW passes also track rows.
 // So do halves, which the NCHW kernel reads no faster than floats.
@@ -42,21 +45,24 @@ constexpr int kNchwPartialBytes = 20 << 10;
 
 // Also bounds the outputs of an ROI, so that there is a thread for each of its lines of bins.
 constexpr int kSmallThreads = 256;
-// The kernel for small outputs needs this many ROIs, and at most this many columns for each bin.
+// The kernel for small outputs needs this many ROIs and at most this many channels. Unless the map
+// is crowded, it needs at most this many columns for each bin.
 constexpr int kSmallMinRois = 2048;
+constexpr int kSmallMaxChannels = 15;
 constexpr int kSmallMaxBinColumns = 16;
-// Failing the latter, the direct kernel runs if the maps have at most this many pixels for each
-// bin.
+// Failing that, the direct kernel runs from this many ROIs of at most this many outputs. With
+// fewer, a block for each costs little, and is up to 25 times as fast on large bins.
+constexpr int kDirectMinRois = 1 << 16;
+constexpr int kDirectMaxOutputs = 32;
+// It needs at most this many pixels of the maps for each bin, and in any bin at most this many,
+// times the ROIs.
 constexpr int kDirectMaxPixelsPerBin = 1024;
-// And if a bin can have at most this many, times the ROIs.
-constexpr int kDirectMaxBinPixelsPerRoi = 512;
-// There, a whole warp takes a bin with more pixels than this in ROIPool, or taps in ROIAlign.
+constexpr int kDirectMaxBinPixelsPerRoi = 256;
+// There, a whole warp takes a bin of ROIPool's with more pixels than this.
 constexpr int kDirectMaxThreadPixels = 128;
-constexpr int kDirectMaxThreadTaps = 1024;
 
 // Rotated ROIAlign's NHWC kernel needs this many outputs in an ROI. NCHW maps are transposed for it
-// if the output has this many elements, and the maps at most this many pixels for each bin. These
-// and its other constants are estimates from counts of bytes and instructions, not measurements.
+// if the output has this many elements, and the maps at most this many pixels for each bin.
 constexpr int kRotatedNhwcMinOutputs = 128;
 constexpr int64_t kRotatedTransposeMinOutputs = int64_t{1} << 18;
 constexpr int kRotatedTransposeMaxPixelsPerBin = 6;
@@ -89,6 +95,9 @@ constexpr int kTapTableBytes = 24 << 10;
 // its tiles.
 constexpr int64_t kSparseMinElements = int64_t{1} << 22;
 constexpr int kSparseBlocks = 4096;
+// NCHW rows that are not whole sectors are slow to write by tiles, so such a gradient is cleared
+// first from this many tiles for each ROI.
+constexpr int kUnalignedSparseTilesPerRoi = 12;
 
 // The next group decides the order of the sums, so a change also moves their rounding.
 
@@ -106,13 +115,21 @@ constexpr int64_t kSortMinMapElements = int64_t{1} << 23;
 constexpr int kSerialSegment = 8;
 // Both ops sort from this many ROIs with at most this many items each, ROIAlign up to this many
 // channels.
-constexpr int kSortMinRois = 4096;
-constexpr int kSortMaxItemsPerRoi = 64;
+constexpr int kSortMinRois = 2048;
+constexpr int kSortMaxItemsPerRoi = 256;
 constexpr int kSortMaxChannels = 8;
 // The most channels for the narrow kernels.
 constexpr int kNarrowMaxChannels = 32;
 constexpr int kPoolNarrowMaxChannels = 12;
 constexpr int kRotatedNarrowMaxChannels = 24;
+// ROIAlign's also runs where an ROI has at most this many taps. It does not run on maps of at most
+// this many pixels, or for over this many channels of this many bins.
+constexpr int kNarrowMaxSparseTaps = 64;
+constexpr int kWideMaxSmallMap = 1024;
+constexpr int kNarrowMaxDenseChannels = 16;
+constexpr int kNarrowDenseBins = 784;
+// ROIPool's takes only 4 channels where each pixel has this many bins.
+constexpr int kPoolDenseBinsPerPixel = 32;
 // ROIs are binned if the blocks would otherwise test this many. They are taken to come by image, of
 // up to this many images.
 constexpr int64_t kBinningMinTests = int64_t{1} << 25;

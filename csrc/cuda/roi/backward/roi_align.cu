@@ -20,14 +20,30 @@ bool should_sort(const RoiAlignBackward& problem) {
                                          bytes * taps * grad.count <= scratch_bound(problem));
 }
 
+bool suits_narrow(const RoiAlignBackward& problem) {
+  const View4d& grad = problem.pooled;
+  // Its large tiles would be too few, or a thread would walk too many bins by itself.
+  if (problem.features.maps[0].area() <= tuning::kWideMaxSmallMap ||
+      (grad.area() >= tuning::kNarrowDenseBins &&
+       grad.channels > tuning::kNarrowMaxDenseChannels)) {
+    return false;
+  }
+  // It skips the ROIs whose samples all miss a tile.
+  const int ratio = problem.grid.sampling_ratio;
+  const bool few_taps =
+      ratio > 0 && ratio <= tuning::kFewSamples &&
+      max_taps_per_bin(problem.grid) * grad.area() <= tuning::kNarrowMaxSparseTaps &&
+      grad.count * grad.area() <= count_pixels(problem.features);
+  return grad.channels <= tuning::kNarrowMaxChannels || few_taps || is_sparse(problem);
+}
+
 }  // namespace
 
 void solve(const RoiAlignBackward& problem, Context& context) {
   if (problem.rois.count == 0) return clear_gradients(problem, context);
   if (should_sort(problem)) return sort_taps(problem, context);
   const View4d grad = gradient_to_gather(problem, context);
-  const bool narrow =
-      variants::narrow.choose(grad.channels <= tuning::kNarrowMaxChannels || is_sparse(problem));
+  const bool narrow = variants::narrow.choose(suits_narrow(problem));
   (narrow ? gather_narrow : gather_wide)(problem, grad, context);
 }
 

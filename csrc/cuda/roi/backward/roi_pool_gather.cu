@@ -249,7 +249,10 @@ void gather_maxima(const RoiPoolBackward& problem, Context& context) {
   visit_floating(problem.dtype, [&](auto value) {
     using T = decltype(value);
     const View4d& grad = problem.pooled;
-    if (variants::narrow.choose(grad.channels <= tuning::kPoolNarrowMaxChannels)) {
+    // Bins that share a pixel take turns in a narrow kernel, and each slab lists them again.
+    const bool dense =
+        grad.count * grad.area() / tuning::kPoolDenseBinsPerPixel >= count_pixels(problem.features);
+    if (variants::narrow.choose(grad.channels <= (dense ? 4 : tuning::kPoolNarrowMaxChannels))) {
       return grad.channels == 1 ? gather<T, 1>(problem, context) : gather<T, 4>(problem, context);
     }
     gather<T, kWarpSize>(problem, context);

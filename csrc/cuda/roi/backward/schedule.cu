@@ -1,4 +1,5 @@
 #include "cuda/common/launch.cuh"
+#include "cuda/common/vector.cuh"
 #include "cuda/common/workspace.h"
 #include "cuda/roi/backward/schedule.cuh"
 #include "cuda/roi/backward/work_list.cuh"
@@ -124,6 +125,19 @@ int count_partials(const RoiProblem& problem, const TileShape& shape, bool may_t
   return static_cast<int>(min((pixels - pixels / 8 + spare) / shape.pixels(), wanted));
 }
 
+bool worth_clearing(const RoiProblem& problem, int64_t tiles) {
+  const View4d& maps = problem.features.maps[0];
+  if (count_pixels(problem.features) * maps.channels < tuning::kSparseMinElements) return false;
+  bool unaligned = false;
+  visit_floating(problem.dtype, [&](auto value) {
+    unaligned = maps.stride_c != 1 && maps.width * sizeof(value) % kSectorBytes != 0;
+  });
+  const int64_t rois = problem.rois.count;
+  return is_sparse(problem) ||
+         tiles > max(rois * tuning::kTypicalTilesPerRoi, kMaxScheduledTiles) ||
+         (unaligned && tiles > rois * tuning::kUnalignedSparseTilesPerRoi);
+}
+
 bool worth_a_work_list(const View4d& pooled, int64_t tiles) {
   return tiles <= kMaxScheduledTiles &&
          pooled.area() + tuning::kPerRoiOverheadBins <= kMaxTileCost / pooled.count &&
@@ -171,10 +185,7 @@ Schedule make_schedule(const RoiProblem& problem, const Grid& grid, const TileSh
   rois.binned = LooseGrid(schedule.tiles, source.decoder.planes());
 
   // First, as the host then queues the rest while the GPU fills.
-  schedule.cleared = variants::clear_first.choose(
-      count_pixels(problem.features) * pooled.channels >= tuning::kSparseMinElements &&
-      (is_sparse(problem) ||
-       tiles > max(int64_t{rois.count} * tuning::kTypicalTilesPerRoi, kMaxScheduledTiles)));
+  schedule.cleared = variants::clear_first.choose(worth_clearing(problem, tiles));
   if (schedule.cleared) clear_gradients(problem, context);
   const bool listed = worth_a_work_list(pooled, tiles);
   const bool binned = worth_binning(problem, schedule);

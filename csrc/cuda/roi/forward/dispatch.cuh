@@ -10,29 +10,42 @@
 
 namespace detection_ops::cuda {
 
+// Whether there are so many ROIs on so few pixels that their bins are likely to be small.
+inline bool is_crowded(const RoiProblem& problem) {
+  const View4d& pooled = problem.pooled;
+  return pooled.count >= tuning::kSmallMinRois &&
+         count_pixels(problem.features) <=
+             pooled.count * pooled.area() / tuning::kCrowdedMinBinsPerPixel;
+}
+
 // For ROIs with so few outputs that a block for each would be wasted. Returns whether it ran.
 template <typename T, typename Pooler>
 bool try_small_outputs(const RoiProblem& problem, const Pooler& pooler, const PoolerLimits& limits,
                        Context& context) {
   const View4d& pooled = problem.pooled;
   const int64_t outputs = pooled.area() * pooled.channels;
-  if (outputs > UINT16_MAX || pooled.height + pooled.width > tuning::kSmallThreads) return false;
-  const bool many = pooled.count >= tuning::kSmallMinRois && outputs < tuning::kSmallThreads;
-  const bool narrow = pooled.channels < tuning::kNhwcMinChannels;
-  // A thread walks a whole bin. Bins are small if the limits say so, and else likely to be where
-  // there are many.
-  const bool small_bins = limits.columns <= pooled.width * tuning::kSmallMaxBinColumns;
-  const bool many_bins = count_pixels(problem.features) / tuning::kDirectMaxPixelsPerBin <=
-                         pooled.count * pooled.area();
-  // One ROI over a whole map must not outlast all the others by far.
-  const bool bounded = problem.features.maps[0].area() / pooled.area() <=
-                       min(int64_t{pooled.count} * tuning::kDirectMaxBinPixelsPerRoi, 1 << 30);
+  if (outputs >= tuning::kSmallThreads) return false;
+  // A thread walks a whole bin, so those had better be small.
+  const bool small_bins =
+      limits.columns <= pooled.width * tuning::kSmallMaxBinColumns || is_crowded(problem);
+  const bool many = pooled.count >= tuning::kSmallMinRois;
   if (limits.table_bytes <= kMaxSharedBytes / 8 &&
-      variants::small_output.choose(many && narrow && small_bins)) {
+      variants::small_output.choose(many && small_bins &&
+                                    pooled.channels <= tuning::kSmallMaxChannels)) {
     pool_small<T>(problem, pooler, limits, context);
     return true;
   }
-  if (!variants::direct.choose(many && narrow && many_bins && bounded)) return false;
+  const bool many_bins = count_pixels(problem.features) / tuning::kDirectMaxPixelsPerBin <=
+                         pooled.count * pooled.area();
+  // One ROI over a whole map must not outlast all the others by too much.
+  const bool bounded = problem.features.maps[0].area() / pooled.area() <=
+                       min(int64_t{pooled.count} * tuning::kDirectMaxBinPixelsPerRoi, 1 << 30);
+  const bool tiny =
+      outputs <= tuning::kDirectMaxOutputs && pooled.channels < tuning::kNhwcMinChannels;
+  if (!variants::direct.choose(pooled.count >= tuning::kDirectMinRois && tiny && many_bins &&
+                               bounded)) {
+    return false;
+  }
   pool_directly<T>(problem, pooler, context);
   return true;
 }
@@ -49,7 +62,9 @@ void run_forward(const RoiProblem& problem, const Pooler& pooler, int max_pixels
   }
   if (try_small_outputs<T>(problem, pooler, limits, context)) return;
   if (can_pool_nhwc(pooled, limits)) {
-    const bool suits = suits_pool_nhwc(pooled);
+    // With few channels, its lanes go across the bins instead.
+    const bool suits = suits_pool_nhwc(pooled) ||
+                       (is_crowded(problem) && pooled.area() >= tuning::kNhwcNarrowMinBins);
     const int64_t nchw_pixels = pixels_to_transpose(problem.features);
     if (nchw_pixels == 0 && variants::nhwc.choose(suits)) {
       return pool_nhwc<T>(problem, problem.features, pooler, limits, context);

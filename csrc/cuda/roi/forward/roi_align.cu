@@ -199,71 +199,25 @@ struct AlignPooler {
     return sum;
   }
 
-  // The warp takes its large bins together, one after another.
   template <typename T>
   __device__ __forceinline__ W pool_directly(const Roi& roi, const View4d& maps, const Bin& bin,
                                              W fill) const {
-    const Region<T> own = region_of<T>(roi, maps, bin);
-    const bool large = most_taps(own.rows) * most_taps(own.columns) > tuning::kDirectMaxThreadTaps;
-    W sum = 0;
-    for (unsigned lanes = ballot(large); lanes != 0; lanes &= lanes - 1) {
-      const int lane = lowest_bit(lanes);
-      const W total =
-          pool_by_warp(region_of<T>(shuffle(roi, lane), shuffle(maps, lane), shuffle(bin, lane)));
-      if (lane_id() == lane) sum = total;
-    }
-    return large ? sum : pool_by_thread(own, fill);
-  }
-
- private:
-  template <typename T>
-  struct Region {
-    const T* plane;
-    int64_t stride_y;
-    int64_t stride_x;
-    AlignAxis rows;
-    AlignAxis columns;
-    int row;  // of the bin
-    int column;
-
-    __device__ __forceinline__ W at(int y, int x) const {
-      return widen(plane[y * stride_y + x * stride_x]);
-    }
-  };
-
-  template <typename T>
-  __device__ __forceinline__ Region<T> region_of(const Roi& roi, const View4d& maps,
-                                                 const Bin& bin) const {
-    return {maps.at<T>(roi.image, bin.channel),
-            maps.stride_y,
-            maps.stride_x,
-            grid.rows(roi, maps.height),
-            grid.columns(roi, maps.width),
-            bin.row,
-            bin.column};
-  }
-
-  __device__ __forceinline__ float most_taps(const AlignAxis& axis) const {
-    const auto pixels = static_cast<float>(axis.max_bin_pixels());
-    return grid.sampling_ratio > 0 ? min(pixels, 2.0F * grid.sampling_ratio) : pixels;
-  }
-
-  template <typename T>
-  __device__ __forceinline__ static W pool_by_thread(const Region<T>& bin, W fill) {
+    const AlignAxis rows = grid.rows(roi, maps.height);
     // A short column's taps are kept, as working them out takes longer than using them.
     constexpr int kKept = 8;
     Tap<W> kept[kKept];
-    const bool keeps = bin.rows.max_bin_pixels() <= kKept;
+    const bool keeps = rows.max_bin_pixels() <= kKept;
     int count = 0;
-    if (keeps) {
-      bin.rows.template for_each_tap<W>(bin.row, [&](int y, W down) { kept[count++] = {y, down}; });
-    }
+    if (keeps) rows.for_each_tap<W>(bin.row, [&](int y, W down) { kept[count++] = {y, down}; });
 
     W sum = fill;
-    bin.columns.template for_each_tap<W>(bin.column, [&](int x, W across) {
+    grid.columns(roi, maps.width).template for_each_tap<W>(bin.column, [&](int x, W across) {
+      const T* column = maps.at<T>(roi.image, bin.channel, 0, x);
       W partial = 0;
-      const auto add = [&](int y, W down) { partial = fma(down, bin.at(y, x), partial); };
-      if (!keeps) bin.rows.template for_each_tap<W>(bin.row, add);
+      const auto add = [&](int y, W down) {
+        partial = fma(down, widen(column[y * maps.stride_y]), partial);
+      };
+      if (!keeps) rows.for_each_tap<W>(bin.row, add);
 #pragma unroll 2
       for (int i = 0; i < count; ++i) add(kept[i].pixel, kept[i].weight);
       sum = fma(across, partial, sum);
@@ -271,33 +225,7 @@ struct AlignPooler {
     return sum;
   }
 
-  // A lane reduces a column. The columns are then added in order, for the same bits as a thread's.
-  // These two are calls, so that the usual path stays short.
-  template <typename T>
-  __device__ __noinline__ static W pool_by_warp(Region<T> bin) {
-    W sum = 0;
-    Tap<W> own = {};
-    int count = 0;
-    bin.columns.template for_each_tap<W>(bin.column, [&](int x, W across) {
-      if (lane_id() == count) own = {x, across};
-      if (++count < kWarpSize) return;
-      sum = add_columns(bin, own, count, sum);
-      count = 0;
-    });
-    return add_columns(bin, own, count, sum);
-  }
-
-  template <typename T>
-  __device__ __noinline__ static W add_columns(const Region<T>& bin, Tap<W> own, int count, W sum) {
-    W partial = 0;
-    if (lane_id() < count) {
-      bin.rows.template for_each_tap<W>(
-          bin.row, [&](int y, W down) { partial = fma(down, bin.at(y, own.pixel), partial); });
-    }
-    for (int i = 0; i < count; ++i) sum = fma(shuffle(own.weight, i), shuffle(partial, i), sum);
-    return sum;
-  }
-
+ private:
   OPS_INLINE int64_t column_taps(int width) const {
     return AlignAxis::max_taps(grid.width, grid.sampling_ratio, width);
   }
