@@ -42,8 +42,8 @@ def room(device, tmp_path_factory):
 @pytest.fixture
 def fixed_order(device):
     """These order the sums by the whole call, so two calls' bits could not be compared."""
-    names = ["cuda.roi.splits", "cuda.roi.sorted_scatter"]
-    with forcing(dict.fromkeys(names if device == "cuda" else [], False)):
+    choices = {"cuda.roi.splits": False, "cuda.roi.sorted_scatter": False, "cuda.roi.narrow": True}
+    with forcing(choices if device == "cuda" else {}):
         yield
 
 

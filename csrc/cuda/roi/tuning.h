@@ -122,8 +122,8 @@ constexpr int kSortMaxChannels = 8;
 constexpr int kNarrowMaxChannels = 32;
 constexpr int kPoolNarrowMaxChannels = 12;
 constexpr int kRotatedNarrowMaxChannels = 24;
-// ROIAlign's also runs where an ROI has at most this many taps. It does not run on maps of at most
-// this many pixels, or for over this many channels of this many bins.
+// ROIAlign's also runs where an ROI has at most this many taps. It does not run for a crowd on maps
+// of at most this many pixels, or for over this many channels of this many bins.
 constexpr int kNarrowMaxSparseTaps = 64;
 constexpr int kWideMaxSmallMap = 1024;
 constexpr int kNarrowMaxDenseChannels = 16;

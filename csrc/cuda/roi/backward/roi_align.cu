@@ -22,10 +22,13 @@ bool should_sort(const RoiAlignBackward& problem) {
 
 bool suits_narrow(const RoiAlignBackward& problem) {
   const View4d& grad = problem.pooled;
-  // Its large tiles would be too few, or a thread would walk too many bins by itself.
-  if (problem.features.maps[0].area() <= tuning::kWideMaxSmallMap ||
-      (grad.area() >= tuning::kNarrowDenseBins &&
-       grad.channels > tuning::kNarrowMaxDenseChannels)) {
+  // Its large tiles would be too few to share out a crowd.
+  if (problem.features.maps[0].area() <= tuning::kWideMaxSmallMap &&
+      grad.count > tuning::kUnscheduledMaxRois) {
+    return false;
+  }
+  // A thread would walk too many bins by itself.
+  if (grad.area() >= tuning::kNarrowDenseBins && grad.channels > tuning::kNarrowMaxDenseChannels) {
     return false;
   }
   // It skips the ROIs whose samples all miss a tile.
