@@ -96,6 +96,17 @@ def test_multiclass_nms_in_batches():
         op.check(op.inputs("cpu", count=300))
 
 
+@pytest.mark.cuda
+@each_precision
+def test_multiclass_nms_through_a_bvh_of_each_batch(dtype):
+    boxes, scores = rotated_clusters(24_000, per_object=2)[:2]
+    tensors = [boxes[None].to(dtype), scores[None, :, None].to(dtype)]
+    op = ROTATED_MULTICLASS_NMS.but(score_threshold=0.0, max_detections=24_000, pre_nms_top_k=None)
+    expected = op.results(tensors)
+    assert 12_000 < expected[-1] < 23_000
+    assert_equal(op.results([tensor.cuda() for tensor in tensors]), expected)
+
+
 def test_a_million_ships(device):
     # In rows of 1,000, where each one's hull covers its neighbours. Each has a twin, turned about.
     count = 10**6

@@ -24,12 +24,15 @@ __device__ __forceinline__ int leaf_order(const Geometry& overlap, const Grouped
   return static_cast<int>(block_bitonic_sort(shared, kFullBlock).index);
 }
 
-// Each thread brings a candidate, in that order. For some of the `count` boxes, from `first` on
-// and `step` apart, calls `suppress(i)` for each thread i whose candidate they overlap.
+// Each thread brings a candidate, in that order. The `count` boxes are shared among `warps`, of
+// which this is one. It calls `suppress(i)` for each thread i whose candidate they overlap.
+//
+// A warp traverses for one box at a time, with a lane for each child. With a lane for each box,
+// their reads of different leaves would conflict in shared memory's banks.
 template <typename Geometry, typename BoxAt, typename Suppress>
 __device__ __forceinline__ void for_each_suppressed(const Geometry& overlap,
-                                                    const Candidate<Geometry>& own, int64_t first,
-                                                    int step, int count, const BoxAt& box_at,
+                                                    const Candidate<Geometry>& own, int warp,
+                                                    int warps, int count, const BoxAt& box_at,
                                                     BoxTile<Geometry>* leaves,
                                                     const Suppress& suppress) {
   using T = typename Candidate<Geometry>::Scalar;
@@ -49,28 +52,28 @@ __device__ __forceinline__ void for_each_suppressed(const Geometry& overlap,
   }
   __syncthreads();
 
-  for (int64_t i = first; i < count; i += step) {
-    const Candidate<Geometry> kept = box_at(i);
-    const Box<T> inner = kept.inner_box(overlap);
-    const auto nearby = [&](const AlignedBox<T>* boxes, const auto& has_group) {
-      unsigned mask = 0;
-#pragma unroll 8
-      for (int child = 0; child < kWarpSize; ++child) {
-        // Lanes start apart, as they read different leaves from the same banks.
-        const int j = child ^ lane_id() % 8;
-        const AlignedBox<T> box = boxes[j];
-        if (has_group(j) & Overlap<T>::overlaps_inner(box.box, inner)) mask |= 1U << j;
-      }
-      return mask;
-    };
-    const Span hash = {hash_of(kept), hash_of(kept) + 1};
-    for (unsigned nodes = nearby(hulls, [&](int j) { return hashes[j].overlaps(hash); });
-         nodes != 0; nodes &= nodes - 1) {
-      const int leaf = lowest_bit(nodes);
-      const auto has_group = [&](int j) { return leaves[leaf].groups[j] == kept.group; };
-      for (unsigned boxes = nearby(leaves[leaf].boxes, has_group); boxes != 0; boxes &= boxes - 1) {
-        const int j = lowest_bit(boxes);
-        if (leaves[leaf][j].overlaps(overlap, kept)) suppress(leaf * kWarpSize + j);
+  const Box<T> leaf_hull = hulls[lane_id()].box;
+  const Span leaf_hashes = hashes[lane_id()];
+  const int share = min((count - 1) / warps + 1, kWarpSize);
+  for (int64_t first = warp * share; first < count; first += warps * share) {
+    const auto boxes = static_cast<int>(min(count - first, share));
+    const Candidate<Geometry> loaded = box_at(first + min(lane_id(), boxes - 1));
+    const Box<T> loaded_inner = loaded.inner_box(overlap);
+    const int loaded_hash = hash_of(loaded);
+    for (int lane = 0; lane < boxes; ++lane) {
+      const Box<T> inner = shuffle(loaded_inner, lane);
+      const int hash = shuffle(loaded_hash, lane);
+      for (unsigned nodes = ballot(leaf_hashes.overlaps({hash, hash + 1}) &
+                                   Overlap<T>::overlaps_inner(leaf_hull, inner));
+           nodes != 0; nodes &= nodes - 1) {
+        const int leaf = lowest_bit(nodes);
+        const AlignedBox<T> box = leaves[leaf].boxes[lane_id()];
+        const bool nearby = Overlap<T>::overlaps_inner(box.box, inner);
+        if (!warp_any(nearby)) continue;
+        const Candidate<Geometry> kept = shuffle(loaded, lane);
+        if (nearby && leaves[leaf][lane_id()].overlaps(overlap, kept)) {
+          suppress(leaf * kWarpSize + lane_id());
+        }
       }
     }
   }

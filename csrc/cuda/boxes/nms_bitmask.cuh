@@ -60,8 +60,8 @@ class BitmaskNms {
     const int warp = warp_id() * blocks + block;
     if (uses_bvh(kept)) {
       for_each_suppressed(
-          overlap, boxes_[order()[threadIdx.x]], warp * kWarpSize + lane_id(), blocks * kFullBlock,
-          kept, [&](int64_t i) { return boxes_[batch_room_ + i]; }, storage.tiles,
+          overlap, boxes_[order()[threadIdx.x]], warp, blocks * kWarpSize, kept,
+          [&](int64_t i) { return boxes_[batch_room_ + i]; }, storage.tiles,
           [&](int i) {
             atomicOr(&suppressed()[order()[i] / kWarpSize], 1U << order()[i] % kWarpSize);
           });
