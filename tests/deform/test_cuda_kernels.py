@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import detection_ops as ops
+from tests.contract.test_size import room  # noqa: F401 (a fixture)
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import NHWC, each_dtype, noise, seeded
 from tests.support.modes import deterministic
@@ -18,8 +19,8 @@ from tests.support.variants import each_variant, expecting, forcing
 pytestmark = pytest.mark.cuda
 
 # As in csrc/cuda/deform/tuning.h.
-CROWDED = 12
-PIECE = 32
+CROWDED = 32
+PIECE = 64
 RUN = 32 * PIECE
 
 
@@ -70,7 +71,7 @@ def crowded_inputs(counts, channels=8):
 @pytest.mark.parametrize("before", [0, 1, CROWDED, PIECE - 1])
 def test_cells_that_start_and_end_anywhere_in_a_piece(before):
     edges = [CROWDED, PIECE, 2 * PIECE]
-    counts = [before, *(edge + step for edge in edges for step in (-1, 0, 1)), 0, *range(40)]
+    counts = [before, *(edge + step for edge in edges for step in (-1, 0, 1)), 0, *range(0, 100, 3)]
     check(attend([(8, 8)]), crowded_inputs(counts))
 
 
@@ -92,6 +93,12 @@ def test_any_number_of_lanes(dtype, channels):
 def test_heads_that_share_a_cache_line(heads):
     shapes = [(4, 8), (2, 1)]
     check(attend(shapes), attention_inputs(shapes, heads=heads, channels=4))
+
+
+@pytest.mark.parametrize("points", [1, 2, 4, 6, 17])
+def test_points_in_any_number_of_rounds_and_runs(points):
+    shapes = [(8, 4), (2, 2)]
+    check(attend(shapes), attention_inputs(shapes, queries=21, points=points))
 
 
 def test_maps_whose_cells_sort_among_each_other():
@@ -153,6 +160,27 @@ def test_a_variant_runs_when_forced_and_changes_no_result(device, variant, on):
     ]:
         with forcing({variant: on}), expecting(device, {variant: on}):
             check(function, tensors)
+
+
+@pytest.mark.large
+@pytest.mark.usefixtures("room")
+@pytest.mark.parametrize("device", ["cuda"])
+def test_results_past_32_bits(device):
+    """Each query copies a pixel, in reverse order. The output serves as its own gradient."""
+    height, width, channels = 2048, 1024, 1032
+    value = torch.zeros(1, height * width, 1, channels, dtype=torch.float16, device=device)
+    assert value[0, -64].storage_offset() > 2**31
+    value[0, :64, 0], value[0, -64:, 0] = integers(-9, 9, 2, 64, channels, seed=6).to(value)
+    pixels = torch.arange(height * width, device=device).flip(0)
+    centres = torch.stack([(pixels % width + 0.5) / width, (pixels // width + 0.5) / height], 1)
+    locations = centres.view(1, -1, 1, 1, 1, 2)
+    output = attend([(height, width)])(
+        value.requires_grad_(), locations, torch.ones_like(locations[..., 0])
+    )
+    (gradient,) = torch.autograd.grad(output, value, output.detach())
+    for ends, mirrored in [(slice(64), slice(-64, None)), (slice(-64, None), slice(64))]:
+        assert_equal(output[0, mirrored].flip(0), value[0, ends, 0])
+        assert_equal(gradient[0, ends], value[0, ends])
 
 
 def test_rounded_sums_repeat():

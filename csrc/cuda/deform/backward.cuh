@@ -14,21 +14,12 @@ __device__ __forceinline__ void reduce_dots(const Vec<W, 4>& dots, int rank, Vec
     const bool is_high = (rank & bit) != 0;
     return (is_high ? high : low) + __shfl_xor_sync(kFullMask, is_high ? low : high, bit);
   };
-  if constexpr (kLanes == 1) {
-    sums = dots;
-  } else {
-    const W top = exchange(dots.at[0], dots.at[1], 1);
-    const W bottom = exchange(dots.at[2], dots.at[3], 1);
-    if constexpr (kLanes == 2) {
-      sums.at[rank] = top;
-      sums.at[rank + 2] = bottom;
-    } else {
-      W sum = exchange(top, bottom, 2);
+  const W top = exchange(dots.at[0], dots.at[1], 1);
+  const W bottom = exchange(dots.at[2], dots.at[3], 1);
+  W sum = exchange(top, bottom, 2);
 #pragma unroll
-      for (int bit = 4; bit < kLanes; bit *= 2) sum += __shfl_xor_sync(kFullMask, sum, bit);
-      if (rank < 4) sums.at[rank] = sum;
-    }
-  }
+  for (int bit = kQuad; bit < kLanes; bit *= 2) sum += __shfl_xor_sync(kFullMask, sum, bit);
+  if (rank < kQuad) sums.at[rank] = sum;
 }
 
 // For `count` slots, multiplies each corner by the gradient of its sample's row, over the group's
@@ -82,9 +73,9 @@ __device__ __forceinline__ SampleGradient<W> gradient_of(const Sample<W>& sample
 }
 
 template <typename T, int kWidth, typename Op>
-__global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedDotBlocks)
+__global__ void __launch_bounds__(tuning::kSampleThreads, kSampleBlocks)
     sample_gradient_kernel(const __grid_constant__ Sampling sampling, const __grid_constant__ Op op,
-                           const __grid_constant__ RowGrid grid, const T* grad_rows,
+                           const __grid_constant__ SampleGrid grid, const T* grad_rows,
                            SampleList list) {
   using W = Wide<T>;
   __shared__ LevelTable table;
@@ -93,7 +84,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedDotBlocks)
   const LaneGroup lanes = grid.lanes();
   const int first_slot = slots.first_of(lanes);
   const int own_slot = first_slot + lanes.rank();
-  const Place place = grid.place(table);
+  const Place place = grid.place();
   const auto query = op.query(place);
 
   for_each_round<W>(op, query, sampling.points, table, lanes, [&](const Round<W>& round) {
@@ -135,7 +126,7 @@ void sample_maps_backward(const Sampling& sampling, const Op& op, const void* gr
     using T = decltype(value);
     constexpr int kWidth = decltype(width)::value;
     for_each_run(sampling.images, solver.most_images(), [&](Span images) {
-      const RowGrid grid(sampling, images, kWidth, sizeof(T));
+      const SampleGrid grid(sampling, images, kWidth, sizeof(T), kQuad);
       launch(sample_gradient_kernel<T, kWidth, Op>, context, grid.config(1), sampling, op, grid,
              static_cast<const T*>(grad_rows), solver.samples());
       solver.solve(images);

@@ -2,7 +2,7 @@
 // the group reads them one by one, 16 bytes a lane from each corner.
 #pragma once
 
-#include "cuda/deform/row_grid.cuh"
+#include "cuda/deform/sample_grid.cuh"
 
 namespace detection_ops::cuda {
 
@@ -19,9 +19,9 @@ __device__ __forceinline__ Vec<W, 4> corner_weights(const Round<W>& round) {
 }
 
 template <typename T, int kWidth, typename Op>
-__global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedMinBlocks)
+__global__ void __launch_bounds__(tuning::kSampleThreads, kSampleBlocks)
     sample_kernel(const __grid_constant__ Sampling sampling, const __grid_constant__ Op op,
-                  const __grid_constant__ RowGrid grid, T* rows) {
+                  const __grid_constant__ SampleGrid grid, T* rows) {
   using W = Wide<T>;
   __shared__ LevelTable table;
   __shared__ Slots<W> slots;
@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedMinBlocks)
   const LaneGroup lanes = grid.lanes();
   const int first_slot = slots.first_of(lanes);
   const int own_slot = first_slot + lanes.rank();
-  const Place place = grid.place(table);
+  const Place place = grid.place();
   const bool writes = grid.has_place() && lanes.channel<kWidth>() < sampling.channels;
   const int channel = min(lanes.channel<kWidth>(), sampling.channels - kWidth);
   const auto map = sampling.map<T, kWidth>(place, channel);
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedMinBlocks)
     slots.corners[own_slot] = round.corners;
     slots.values[own_slot] = corner_weights(round);
     __syncwarp();
-#pragma unroll tuning::kFixedUnroll
+#pragma unroll 1
     for (int step = 0; step < round.count; ++step) {
       const int slot = first_slot + step;
       const Vec<int, 4> corners = slots.corners[slot];
@@ -68,7 +68,7 @@ void sample_maps(const Sampling& sampling, const Op& op, void* rows, Context& co
     constexpr int kWidth = decltype(width)::value;
     const int64_t places = int64_t{sampling.heads} * sampling.queries;
     for_each_run(sampling.images, images_per_run(sampling.images, places), [&](Span images) {
-      const RowGrid grid(sampling, images, kWidth, sizeof(T));
+      const SampleGrid grid(sampling, images, kWidth, sizeof(T), 1);
       launch(sample_kernel<T, kWidth, Op>, context,
              grid.config(grid.lanes().slabs(sampling, kWidth)), sampling, op, grid,
              static_cast<T*>(rows));

@@ -29,19 +29,6 @@ struct alignas(16) Level {
     }
     return pixels;
   }
-
-  // A permutation of the level's pixels that goes down each column of a strip of rows in turn. So
-  // a run of them is a compact tile, and no tile is ragged.
-  __device__ __forceinline__ int in_strips(int pixel, int strip_log2) const {
-    const unsigned strip = static_cast<unsigned>(pixel - first_pixel) / width >> strip_log2;
-    const auto top = static_cast<int>(strip << strip_log2);
-    const int start = first_pixel + top * width;
-    const int rows = min(1 << strip_log2, height - top);
-    const int within = pixel - start;
-    int x = within >> strip_log2;
-    if (rows < 1 << strip_log2) x = within / rows;
-    return start + (within - x * rows) * width + x;
-  }
 };
 
 // In shared memory. If the shapes do not add up, every level is empty and it is not `valid`.

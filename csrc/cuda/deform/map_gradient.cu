@@ -16,9 +16,11 @@ namespace {
 
 using tuning::kPieceSamples;
 using tuning::kPiecesPerRun;
+using tuning::kSumThreads;
 
-// Rows in flight for each lane. A group has at least this many lanes.
-constexpr int kQuad = 4;
+// Blocks on a multiprocessor, which sets the registers. A lane holds four rows and kCorners sums.
+template <typename T, int kWidth, int kCorners>
+constexpr int kSumBlocks = (sizeof(T) * kWidth > 16 ? 8 : 10) - kCorners;
 
 struct SortedSamples {
   KeyedItems<uint32_t> cells;
@@ -70,6 +72,7 @@ __device__ __forceinline__ Span pieces_of(Span cell) {
 
 constexpr int kKeysPerThread = 4;
 
+// Finds where the key changes. The grid reaches one position past the last.
 __global__ void cell_spans_kernel(SortedSamples sorted) {
   constexpr uint32_t kNoCell = UINT32_MAX;
   const int first = (blockIdx.x * blockDim.x + threadIdx.x) * kKeysPerThread;
@@ -138,12 +141,12 @@ __device__ __forceinline__ void add_samples(Vec<Wide<T>, kWidth> (&sums)[kCorner
 
 // A lane group takes a piece. The first of a cell also takes the samples before it.
 template <typename T, int kWidth>
-__global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedPieceBlocks)
+__global__ void __launch_bounds__(kSumThreads, (kSumBlocks<T, kWidth, 4>))
     piece_sums_kernel(const __grid_constant__ Sampling sampling,
                       const __grid_constant__ SortedSamples sorted, LaneGroup lanes,
                       const T* grad_rows) {
   using W = Wide<T>;
-  const int piece = blockIdx.x * (blockDim.x >> lanes.size_log2) + lanes.number();
+  const int piece = blockIdx.x * (kSumThreads >> lanes.size_log2) + lanes.number();
   const auto [map, cell] = sorted.cell_of(piece);
   const Span pieces = pieces_of(cell);
   Span samples = {0, 0};
@@ -163,7 +166,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedPieceBlocks)
   }
 }
 
-// Adds to the first piece of each whole run within a cell the rest of that run.
+// A warp takes a run of pieces. If they are all one cell's, it adds the others to the first.
 template <typename W>
 __global__ void run_sums_kernel(SortedSamples sorted, int runs, int channels) {
   const int first = (blockIdx.x * (blockDim.x / kWarpSize) + warp_id()) * kPiecesPerRun;
@@ -219,14 +222,14 @@ __device__ __forceinline__ void write_sum(const MapGradient& gradient, int64_t o
 // and it hands their right corners to the next group. At a map's right edge there are none. A
 // block's first group only hands over.
 template <typename T, int kWidth>
-__global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedGatherBlocks)
+__global__ void __launch_bounds__(kSumThreads, (kSumBlocks<T, kWidth, 2>))
     gather_kernel(const __grid_constant__ Sampling sampling,
                   const __grid_constant__ SortedSamples sorted, LaneGroup lanes,
                   FastDivmod by_pixels, int places, const T* grad_rows, MapGradient gradient) {
   using W = Wide<T>;
   __shared__ LevelTable table;
-  __shared__ Vec<W, kWidth> handed[kMaxRowThreads];
-  const int number = blockIdx.x * ((blockDim.x >> lanes.size_log2) - 1) + lanes.number() - 1;
+  __shared__ Vec<W, kWidth> handed[kSumThreads];
+  const int number = blockIdx.x * ((kSumThreads >> lanes.size_log2) - 1) + lanes.number() - 1;
   const bool exists = number >= 0 && number < places;
   const auto [map, pixel] = by_pixels.divmod(exists ? number : 0);
   const int cell = map * sorted.by_cells_per_map.value() + pixel;
@@ -256,6 +259,23 @@ __global__ void __launch_bounds__(kMaxRowThreads, tuning::kFixedGatherBlocks)
   const unsigned depth = sampling.heads * sampling.channels;
   write_sum<T>(gradient, row * depth + (place.head * sampling.channels + channel),
                table.valid ? sums[0] : splat<kWidth>(quiet_nan<W>()));
+}
+
+template <typename T, int kWidth>
+void sum_cells(const Sampling& sampling, const SortedSamples& sorted, int maps, const T* grad_rows,
+               const MapGradient& gradient, const Context& context) {
+  const LaneGroup lanes(sampling, kWidth, kQuad);
+  const int groups = kSumThreads / lanes.size();
+  const int slabs = lanes.slabs(sampling, kWidth);
+  const int pieces = ceil_div(sorted.count, kPieceSamples);
+  launch(piece_sums_kernel<T, kWidth>, context, {ceil_div(pieces, groups), slabs, kSumThreads},
+         sampling, sorted, lanes, grad_rows);
+  const int runs = pieces / kPiecesPerRun;
+  launch(run_sums_kernel<Wide<T>>, context, elementwise_config(int64_t{runs} * kWarpSize), sorted,
+         runs, sampling.channels);
+  const int places = maps * sampling.pixels;
+  launch(gather_kernel<T, kWidth>, context, {ceil_div(places, groups - 1), slabs, kSumThreads},
+         sampling, sorted, lanes, FastDivmod(sampling.pixels), places, grad_rows, gradient);
 }
 
 int64_t samples_per_map(const Sampling& sampling) {
@@ -339,28 +359,12 @@ void MapGradientSolver::solve(Span images) const {
   memset_zero(cell_spans_, int64_t{maps} * cells_per_map, context_);
   launch(cell_spans_kernel, context_, elementwise_config(count / kKeysPerThread + 1), sorted);
 
-  visit_vectors<tuning::kFixedFloatWidth>(
-      sampling_, {grad_rows_, gradient_.data}, [&](auto value, auto width) {
-        using T = decltype(value);
-        constexpr int kWidth = decltype(width)::value;
-        const auto* grad_rows = static_cast<const T*>(grad_rows_);
-        const LaneGroup lanes(sampling_, kWidth, kQuad);
-        const int slabs = lanes.slabs(sampling_, kWidth);
-        const auto config = [&](int groups, int threads, int spare_groups) {
-          return LaunchConfig{ceil_div(groups, threads / lanes.size() - spare_groups), slabs,
-                              threads};
-        };
-        const int pieces = ceil_div(count, kPieceSamples);
-        launch(piece_sums_kernel<T, kWidth>, context_, config(pieces, tuning::kPieceThreads, 0),
-               sampling_, sorted, lanes, grad_rows);
-        const int runs = pieces / kPiecesPerRun;
-        launch(run_sums_kernel<Wide<T>>, context_, elementwise_config(int64_t{runs} * kWarpSize),
-               sorted, runs, sampling_.channels);
-        const int places = maps * sampling_.pixels;
-        launch(gather_kernel<T, kWidth>, context_, config(places, tuning::kGatherThreads, 1),
-               sampling_, sorted, lanes, FastDivmod(sampling_.pixels), places, grad_rows,
-               gradient_);
-      });
+  const auto sum = [&](auto value, auto width) {
+    using T = decltype(value);
+    sum_cells<T, decltype(width)::value>(sampling_, sorted, maps, static_cast<const T*>(grad_rows_),
+                                         gradient_, context_);
+  };
+  visit_vectors<tuning::kSumChannels>(sampling_, {grad_rows_, gradient_.data}, sum);
 }
 
 }  // namespace detection_ops::cuda

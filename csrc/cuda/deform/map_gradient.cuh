@@ -3,7 +3,7 @@
 
 #include "core/math.h"
 #include "cuda/common/radix_sort.cuh"
-#include "cuda/deform/row_grid.cuh"
+#include "cuda/deform/sample_grid.cuh"
 
 namespace detection_ops::cuda {
 
@@ -22,8 +22,8 @@ __device__ __forceinline__ bool is_weight(W weight) {
 // points, query and point, which puts the samples of neighbouring queries on a level side by side.
 struct SampleList {
   KeyedItems<uint32_t> cells;  // null if the gradient is not wanted
-  FastDivmod by_run;
-  void* weights;  // a Vec<W, 4> for each
+  FastDivmod by_run;           // the points in a run
+  void* weights;               // a Vec<W, 4> for each
 
   // A cell is the 2 x 2 pixels round a sample, and is named by its first. It is moved into the map
   // if it starts before. Each map has one more, for the samples outside it.

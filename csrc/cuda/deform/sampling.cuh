@@ -16,6 +16,8 @@
 //   write(gradient, query, point, level)   a SampleGradient
 #pragma once
 
+#include <initializer_list>
+
 #include "core/deform/problems.h"
 #include "cuda/common/division.cuh"
 #include "cuda/common/vector.cuh"
@@ -124,7 +126,7 @@ struct Sampling {
   }
 };
 
-// As read_element, which has three times the cases. float32 is the usual one.
+// As read_element, with fewer cases and the usual one first.
 template <typename W>
 __device__ __forceinline__ W read_floating(const void* data, DType dtype, int64_t index) {
   if (dtype == DType::kFloat32) return __ldg(static_cast<const float*>(data) + index);
@@ -133,15 +135,16 @@ __device__ __forceinline__ W read_floating(const void* data, DType dtype, int64_
   return dtype == DType::kFloat16 ? widen(Float16{bits}) : widen(BFloat16{bits});
 }
 
-// Calls `visit(T{}, width)` with the channels that a lane takes, as an integral_constant. float64
-// has no vectors, which would only cost compile time. `arrays` are the dense ones that it touches.
-template <int kFloatWidth = 4, typename Visit>
+// Calls `visit(T{}, width)` with the channels that a lane takes, as an integral_constant: a vector
+// of 16 bytes and kMinWidth at least, or else one. float64 has no vectors, which would mostly cost
+// compile time. `arrays` are the dense ones that the kernel touches.
+template <int kMinWidth = 1, typename Visit>
 void visit_vectors(const Sampling& sampling, std::initializer_list<const void*> arrays,
                    const Visit& visit) {
   visit_floating(sampling.maps.dtype, [&](auto value) {
     if constexpr (!std::is_same_v<decltype(value), double>) {
       constexpr int kBytes = 16;
-      constexpr int kWidth = sizeof(value) == 4 ? kFloatWidth : 8;
+      constexpr int kWidth = max(kMinWidth, kBytes / sizeof(value));
       const StridedView& maps = sampling.maps;
       const int64_t steps = sampling.channels | sampling.rows.width() | maps.strides[0] |
                             maps.strides[1] | maps.strides[2];

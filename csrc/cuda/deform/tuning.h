@@ -5,28 +5,24 @@
 
 namespace detection_ops::cuda::tuning {
 
-// Of the kernels that go through the samples, and of those that sum pieces and pixels.
-constexpr int kFixedThreads = 256;
-constexpr int kPieceThreads = 128;
-constexpr int kGatherThreads = 128;
-constexpr int kFixedMaxLanes = 16;
-constexpr int kStripLog2 = 0;
-constexpr int kPointsPerRun = 4;
-constexpr int kFixedUnroll = 1;
-constexpr int kFixedFloatWidth = 4;
-constexpr int kFixedMinBlocks = 4;
-constexpr int kFixedDotBlocks = 4;
-constexpr int kFixedGatherBlocks = 4;
-constexpr int kFixedPieceBlocks = 3;
-// A lane group has this many lanes even if they then write to different groups of columns.
+// Of the kernels that go through the samples, and of those that sum the maps' gradient.
+constexpr int kSampleThreads = 256;
+constexpr int kSumThreads = 128;
+constexpr int kMaxLanes = 16;
+// A lane group has this many lanes even if they then span several groups of a convolution.
 constexpr int kMinLanesAcrossGroups = 8;
+// A lane of the sums takes this many channels in any type. In float32, that halves the lookups for
+// each row. The other kernels are bound by L1 there, which serves 16 bytes a lane best.
+constexpr int kSumChannels = 8;
+// Attention's samples are listed in runs of a level's usual number of points.
+constexpr int kPointsPerRun = 4;
+
+// The rest also move the rounding of sums. See map_gradient.cu.
 
 // The backward pass takes as many images at a time as need this much scratch memory.
 constexpr int64_t kScratchBytes = 320 << 20;
-
-// These also move the rounding of sums. See map_gradient.cu.
-constexpr int kPieceSamples = 32;
-constexpr int kCrowdedSamples = 12;
+constexpr int kCrowdedSamples = 32;
+constexpr int kPieceSamples = 64;
 constexpr int kPiecesPerRun = 32;
 
 }  // namespace detection_ops::cuda::tuning

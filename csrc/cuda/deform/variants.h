@@ -7,7 +7,7 @@ namespace detection_ops::cuda::variants {
 
 // Both move the rounding of sums.
 
-// A lane takes 16 bytes of channels, instead of one.
+// A lane takes a vector of channels, instead of one.
 inline Variant deform_vectors("cuda.deform.vectors");
 // The backward pass takes several images at a time, instead of one.
 inline Variant deform_batched_sort("cuda.deform.batched_sort");
