@@ -70,6 +70,19 @@ class WithOffsets(ops.DeformConv2d):
         return ops.deform_conv2d(maps, self.offsets(maps), self.weight, self.bias, padding=(1, 1))
 
 
+def test_a_subclasss_other_base_is_initialised():
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("steps", torch.zeros(()))
+
+    ours, theirs = (
+        type("Both", (library.DeformConv2d, Counting), {})(*SETTINGS)
+        for library in (ops, torchvision.ops)
+    )
+    assert list(ours.state_dict()) == list(theirs.state_dict()) == ["weight", "bias", "steps"]
+
+
 @each_tool
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
 def test_a_subclass_can_be_captured_copied_and_pickled(device, capture):

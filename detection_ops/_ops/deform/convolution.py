@@ -106,7 +106,9 @@ class DeformConv2d(nn.Module):
         name = "DeformConv2d"
         if not torch.compiler.is_compiling():
             derive_from_torchvisions(DeformConv2d)
-        nn.Module.__init__(self)
+        # Skips torchvision's, which would draw weights too, but not a subclass's other bases.
+        last: Any = DeformConv2d.__mro__[-3]  # before nn.Module and object
+        super(last, self).__init__()
         if check.integer(name, "groups", groups) < 1:
             raise ValueError(f"{name}: groups must be at least 1, got {groups}")
         for side, channels in (("in_channels", in_channels), ("out_channels", out_channels)):
