@@ -153,12 +153,17 @@ def test_autocast_features_meet_float32_weights(device):
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, 1e30])
 def test_a_wild_offset_samples_nothing_and_shows_unless_it_is_finite(device, value):
     upstream, (input, offset, weight, *_) = CONV.inputs(device)
+    input = input[..., :5]  # an odd width takes an overflowed index far from the map
+    upstream, offset = upstream[..., :-1], offset[..., :-1]
     offset[0, ::2, 1, 2] = 1000
-    output, d_input, *_ = CONV.plain(upstream, input, offset, weight)
-    output[0, :, 1, 2] = 0 if math.isfinite(value) else math.nan
+    output, _, d_offset, d_weight = expected = CONV.plain(upstream, input, offset, weight)
+    assert not output[0, :, 1, 2].any()
+    if not math.isfinite(value):
+        output[0, :, 1, 2] = d_offset[0, :, 1, 2] = d_weight[:] = math.nan
     offset[0, ::2, 1, 2] = value
-    results = CONV.plain(upstream, input, offset, weight)
-    torch.testing.assert_close(results[:2], [output, d_input], equal_nan=True)
+    torch.testing.assert_close(
+        CONV.plain(upstream, input, offset, weight), expected, equal_nan=True
+    )
 
 
 def test_no_images(device):
