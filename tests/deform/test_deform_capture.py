@@ -121,6 +121,23 @@ def test_onnx_of_a_plain_half_convolution():
         torch.testing.assert_close(run(tensors), CONVOLUTION(*tensors), rtol=2**-10, atol=2**-8)
 
 
+@pytest.mark.compile
+@pytest.mark.parametrize(
+    ("op", "change", "message"),
+    [
+        (ATTENTION, {"spatial_shapes": [(5, 12)] * 2 + [(3, 19)]}, "area .* be 180, got 177"),
+        (RAGGED_ATTENTION, {"points_per_level": [3, 5, 0]}, "sum .* be 9, got 8"),
+        (RAGGED_ATTENTION, {"points_per_level": [4, 5]}, "levels .* be 2, got 3"),
+        (CONVOLUTION, {"padding": 0}, "height of offset must be 3, got 4"),
+        (CONVOLUTION, {"padding": 1}, "width of offset must be 5, got 3"),
+    ],
+    ids=["area", "points", "levels", "height", "width"],
+)
+def test_onnx_export_refuses_shapes_that_disagree(op, change, message):
+    with pytest.raises(torch.onnx.OnnxExporterError, match=message):
+        next(in_each_runtime(op.but(**change), op.inputs("cpu")))
+
+
 @each_deformable_op
 @pytest.mark.parametrize("transform", [func.jacrev, func.jacfwd], ids=["reverse", "forward"])
 def test_jacobians(device, op, transform):

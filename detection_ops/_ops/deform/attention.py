@@ -12,7 +12,7 @@ from detection_ops._capture.func import vmap_over_images
 from detection_ops._capture.fx import record_or_raise
 from detection_ops._capture.onnx import onnx_form
 from detection_ops._ops.deform.derivatives import differentiable_pair
-from detection_ops._ops.deform.onnx import sample, sample_by_gather
+from detection_ops._ops.deform.onnx import check_size, sample, sample_by_gather
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.examples import doctor_example
 from detection_ops._runtime.naming import public
@@ -175,6 +175,9 @@ def _onnx_attention(
     if points_per_level is None:
         points_per_level = [int(weights.shape[4])] * int(weights.shape[3])
         locations, weights = locations.flatten(3, 4), weights.flatten(3, 4)
+    levels = len(level_sizes) // 2 if spatial_shapes is None else spatial_shapes.shape[0]
+    check_size(_OP, "the number of levels in spatial_shapes", levels, len(points_per_level))
+    check_size(_OP, "the sum of points_per_level", sum(points_per_level), weights.shape[3])
     # Heads join the batch.
     inputs = [x.to(wide).transpose(1, 2).flatten(0, 1) for x in (value, locations, weights)]
     if spatial_shapes is None:
@@ -198,6 +201,7 @@ def _onnx_by_level(
             own = [tensor.narrow(2, point, count) for tensor in (locations, weights)]
             output = output + sample(maps, *own).sum(3)
         pixel, point = pixel + height * width, point + count
+    check_size(_OP, "the total area of spatial_shapes", pixel, value.shape[1])
     return output.transpose(1, 2)
 
 

@@ -14,7 +14,7 @@ from detection_ops._capture.fx import record_or_raise
 from detection_ops._capture.onnx import onnx_form
 from detection_ops._capture.script import script_form
 from detection_ops._ops.deform.derivatives import differentiable_pair
-from detection_ops._ops.deform.onnx import sample
+from detection_ops._ops.deform.onnx import check_size, sample
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Size
 from detection_ops._runtime.examples import doctor_example
@@ -294,6 +294,10 @@ def _onnx_convolution(
     images, channels, height, width = input.shape
     filters, group_channels, kernel_h, kernel_w = weight.shape
     out_h, out_w = offset.shape[2:]
+    room_h = height + 2 * padding_h - dilation_h * (kernel_h - 1) - 1
+    room_w = width + 2 * padding_w - dilation_w * (kernel_w - 1) - 1
+    check_size(_OP, "the height of offset", out_h, room_h // stride_h + 1)
+    check_size(_OP, "the width of offset", out_w, room_w // stride_w + 1)
     taps, wide = kernel_h * kernel_w, torch.promote_types(input.dtype, torch.float32)
     offset_groups = offset.shape[1] // (2 * taps)
     # Offset groups join the batch, and a tap's samples lie below those of the tap before.

@@ -1,4 +1,4 @@
-"""The bilinear sampler of both deformable ops, for their ONNX forms."""
+"""What the ONNX forms of both deformable ops share."""
 
 from __future__ import annotations
 
@@ -7,6 +7,12 @@ import itertools
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding, grid_sample
+
+
+def check_size(op: str, name: str, size: int, expected: int) -> None:
+    """An export runs no kernel, so no other check. Free sizes pass, or they would become fixed."""
+    if isinstance(size, int) and isinstance(expected, int) and size != expected:
+        raise ValueError(f"{op}: {name} must be {expected}, got {size}")
 
 
 def sample(maps: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
