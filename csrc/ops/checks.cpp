@@ -10,14 +10,6 @@ namespace {
 constexpr const char* kFormatNames[] = {"xyxy",  "xywh",     "cxcywh", "cxcywhr",
                                         "xywhr", "xyxyxyxy", "cxcywha"};
 
-std::string describe(Sizes sizes) {
-  std::string text;
-  for (const int64_t size : sizes) {
-    text += (text.empty() ? "" : ", ") + (size == Checks::kAny ? "*" : std::to_string(size));
-  }
-  return "[" + text + "]";
-}
-
 std::string device_of(const Tensor& tensor) {
   if (tensor.is_cuda()) return "cuda:" + std::to_string(tensor.get_device_index());
   return tensor.is_cpu() ? "cpu" : "another kind of device";
@@ -31,6 +23,14 @@ std::string type_of(const Tensor& tensor) {
 }
 
 }  // namespace
+
+std::string describe(Sizes sizes, const char* any) {
+  std::string text;
+  for (const int64_t size : sizes) {
+    text += (text.empty() ? "" : ", ") + (size == Checks::kAny ? any : std::to_string(size));
+  }
+  return "[" + text + "]";
+}
 
 bool Checks::has_shape(const Tensor& tensor, const std::string& name, Sizes expected) const {
   if (!tensor.defined()) fail(name, "a tensor", "None");
@@ -52,7 +52,8 @@ bool Checks::has_shape(const Tensor& tensor, const std::string& name, Sizes expe
 void Checks::tensor(const Tensor& tensor, const std::string& name, const char* layout,
                     std::initializer_list<int64_t> shape) const {
   if (has_shape(tensor, name, shape)) return;
-  fail(name, std::string("of shape ") + layout + " = " + describe(shape), describe(tensor.sizes()));
+  fail(name, std::string("of shape ") + layout + " = " + describe(shape, "*"),
+       describe(tensor.sizes()));
 }
 
 void Checks::boxes(const Tensor& tensor, const std::string& name, const char* axes,
@@ -65,8 +66,9 @@ void Checks::boxes(const Tensor& tensor, const std::string& name, const char* ax
   const Sizes expected(whole.data(), shape.size() + 1);
   if (has_shape(tensor, name, expected)) return;
   fail(name,
-       std::string("of shape [") + axes + ", " + std::to_string(columns) + "] = " +
-           describe(expected) + " in the format '" + kFormatNames[static_cast<int>(format)] + "'",
+       std::string("of shape [") + axes + ", " + std::to_string(columns) +
+           "] = " + describe(expected, "*") + " in the format '" +
+           kFormatNames[static_cast<int>(format)] + "'",
        describe(tensor.sizes()));
 }
 

@@ -14,6 +14,9 @@ namespace detection_ops {
 // Kernels count ROIs, boxes, images, channels, rows and columns in 32 bits, with room to round up.
 constexpr int64_t kMaxExtent = (int64_t{1} << 31) - (1 << 16);
 
+// Such as "[2, 3]". `any` stands for Checks::kAny.
+std::string describe(Sizes sizes, const char* any = "-1");
+
 class Checks {
  public:
   // Stands for an axis of any size in `shape`.

@@ -158,6 +158,16 @@ def test_jacobians(device, op, transform):
 
 
 @each_deformable_op
+def test_a_batch_of_gradients_in_one_backward_call(device, op):
+    first, *others = op.inputs(device, torch.float64)
+    output = op(first.requires_grad_(), *others)
+    grads = noise(3, *output.shape, dtype=torch.float64, device=device)
+    expected = [torch.autograd.grad(output, first, grad, retain_graph=True)[0] for grad in grads]
+    (found,) = torch.autograd.grad(output, first, grads, is_grads_batched=True)
+    assert torch.equal(found, torch.stack(expected))
+
+
+@each_deformable_op
 @pytest.mark.parametrize("axis", [0, 2])
 def test_gradients_for_each_member_of_a_batch_of_positions(device, op, axis):
     first, positions, *others = op.inputs(device, torch.float64)

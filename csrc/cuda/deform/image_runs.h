@@ -3,7 +3,7 @@
 
 #include <stdexcept>
 
-#include "core/base.h"
+#include "core/deform/runs.h"
 
 namespace detection_ops::cuda {
 
@@ -17,15 +17,6 @@ inline int images_per_run(int images, int64_t count) {
         "detection_ops: on CUDA, an image must have under 2^31 samples and pixels over all heads");
   }
   return static_cast<int>(min(kMaxCount / count, images));
-}
-
-// Calls `visit(run)` for each Span of up to `most` of the `images`.
-template <typename Visit>
-void for_each_run(int images, int most, const Visit& visit) {
-  for (Span run = {0, 0}; run.end < images;) {
-    run = {run.end, run.end + min(most, images - run.end)};
-    visit(run);
-  }
 }
 
 }  // namespace detection_ops::cuda

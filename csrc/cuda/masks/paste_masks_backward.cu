@@ -22,6 +22,12 @@ __global__ void __launch_bounds__(kThreads)
   const View4d& images = problem.images;
   const PlacedMask<T> mask = problem.placed<T>(index);
   const Span rows = mask.rows.pixels_reading(row);
+  if (rows.empty()) {  // as most are, where the mask is larger than its box
+    for (int texel = threadIdx.x; texel < problem.masks.width; texel += kThreads) {
+      *problem.masks.at<T>(index, 0, row, texel) = T{};
+    }
+    return;
+  }
   const Span box = mask.columns.pixels;
 
   for (int first_texel = 0; first_texel < problem.masks.width; first_texel += kThreads) {

@@ -128,6 +128,9 @@ constexpr int kNarrowMaxSparseTaps = 64;
 constexpr int kWideMaxSmallMap = 1024;
 constexpr int kNarrowMaxDenseChannels = 16;
 constexpr int kNarrowDenseBins = 784;
+// Nor for at most this many ROIs of this many bins, if those far outnumber the pixels.
+constexpr int kNarrowFewRois = 1000;
+constexpr int kNarrowHugeBins = 112 * 112;
 // ROIPool's takes only 4 channels where each pixel has this many bins.
 constexpr int kPoolDenseBinsPerPixel = 32;
 // ROIs are binned if the blocks would otherwise test this many. They are taken to come by image, of

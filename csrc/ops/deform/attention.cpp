@@ -1,5 +1,6 @@
 // Multi-scale deformable attention: schemas, checks and allocation.
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "cpu/deform/solve.h"
@@ -23,12 +24,6 @@ struct Attention {
   const std::optional<std::vector<int64_t>>& points_per_level;
 };
 
-std::string describe(const std::vector<int64_t>& numbers) {
-  std::string text;
-  for (const int64_t number : numbers) text += (text.empty() ? "" : ", ") + std::to_string(number);
-  return "[" + text + "]";
-}
-
 // `sizes` has each level's height and then its width.
 void read_sizes(const Checks& check, const std::vector<int64_t>& sizes, int64_t length,
                 AttentionLevels& levels) {
@@ -45,7 +40,7 @@ void read_sizes(const Checks& check, const std::vector<int64_t>& sizes, int64_t 
   if (in_range && area == length) return;
   std::string got;
   for (size_t at = 0; at < sizes.size(); at += 2) {
-    got += (at == 0 ? "" : ", ") + describe({sizes[at], sizes[at + 1]});
+    got += (at == 0 ? "" : ", ") + describe(Sizes(&sizes[at], 2));
   }
   const std::string expected =
       "heights and widths whose areas add up to the length of value, " + std::to_string(length);
@@ -203,7 +198,7 @@ Tensor ms_deform_attn(const Tensor& value, const std::optional<Tensor>& spatial_
 }
 
 template <typename Twin>
-std::vector<Tensor> ms_deform_attn_backward(
+std::tuple<Tensor, Tensor, Tensor> ms_deform_attn_backward(
     const Tensor& grad, const Tensor& value, const std::optional<Tensor>& spatial_shapes,
     const std::vector<int64_t>& level_sizes, const Tensor& locations, const Tensor& weights,
     const std::optional<std::vector<int64_t>>& points_per_level, bool by_value, bool by_locations,
@@ -215,26 +210,24 @@ std::vector<Tensor> ms_deform_attn_backward(
                {inputs.batch, inputs.queries, value.size(2) * value.size(3)});
   check.has_type(grad, "grad", value.scalar_type());
 
-  std::vector<Tensor> gradients;
-  const auto allocate = [&](bool wanted, const Tensor& input) -> void* {
-    if (!wanted) return nullptr;
-    return gradients.emplace_back(allocate_dense(input, input.scalar_type(), input.sizes()))
-        .mutable_data_ptr();
+  const auto allocate = [&](bool wanted, const Tensor& input) {
+    return wanted ? allocate_dense(input, input.scalar_type(), input.sizes())
+                  : allocate_dense(input, input.scalar_type(), {inputs.batch, 0});
   };
-  AttentionBackward problem{};
-  problem.grad_value = allocate(by_value, value);
-  problem.grad_locations = allocate(by_locations, locations);
-  problem.grad_weights = allocate(by_weights, weights);
-  if (has_samples(given) && !gradients.empty()) {
+  const std::array gradients = {allocate(by_value, value), allocate(by_locations, locations),
+                                allocate(by_weights, weights)};
+  if (has_samples(given) && (by_value || by_locations || by_weights)) {
     const Readable readable(given);
     const Tensor grad_output = dense(grad);
-    problem.inputs = readable.fill_in(inputs);
-    problem.grad_output = grad_output.const_data_ptr();
-    Twin::solve(problem, value);
+    Twin::solve(AttentionBackward{readable.fill_in(inputs), grad_output.const_data_ptr(),
+                                  by_value ? gradients[0].mutable_data_ptr() : nullptr,
+                                  by_locations ? gradients[1].mutable_data_ptr() : nullptr,
+                                  by_weights ? gradients[2].mutable_data_ptr() : nullptr},
+                value);
   } else {
     for (const Tensor& gradient : gradients) aten::fill_with_zeros(gradient);
   }
-  return gradients;
+  return {gradients[0], gradients[1], gradients[2]};
 }
 
 template <typename Twin>
@@ -248,14 +241,15 @@ void implement(Library& library) {
 // Exported programs store these schemas. They may gain arguments with defaults, and nothing else.
 //
 // Without `spatial_shapes`, `level_sizes` has each level's height and then its width. The backward
-// op returns the gradients that its flags ask for, in their order.
+// op returns a gradient for each flag, which is [B, 0] if not wanted. A list would not do, as
+// `autograd.grad(is_grads_batched=True)` cannot batch one.
 STABLE_TORCH_LIBRARY_FRAGMENT(detection_ops, library) {
   const std::string inputs =
       "Tensor value, Tensor? spatial_shapes, SymInt[] level_sizes, Tensor sampling_locations, "
       "Tensor attention_weights, int[]? points_per_level";
   library.def(("ms_deform_attn(" + inputs + ") -> Tensor").c_str());
   library.def(("ms_deform_attn_backward(Tensor grad, " + inputs +
-               ", bool by_value, bool by_locations, bool by_weights) -> Tensor[]")
+               ", bool by_value, bool by_locations, bool by_weights) -> (Tensor, Tensor, Tensor)")
                   .c_str());
 }
 

@@ -10,12 +10,6 @@ namespace {
 
 constexpr int64_t kAny = Checks::kAny;
 
-std::string describe(const Tensor& maps) {
-  std::string text;
-  for (const int64_t size : maps.sizes()) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "[" + text + "]";
-}
-
 ConvAxis read_axis(const Checks& check, const AxisArguments& given, int64_t size, int64_t kernel) {
   const auto in_range = [](int64_t value, int64_t least) {
     return value >= least && value <= kMaxExtent;
@@ -50,9 +44,9 @@ Convolution::Convolution(const Checks& check, const ConvArguments& given)
   // For a fault in `name` that shows beside the input and the weight.
   const auto require = [&](bool holds, const char* name, const Tensor& got, const char* expected) {
     if (holds) return;
-    const std::string text =
-        expected + (" for input " + describe(input)) + " and weight " + describe(weight);
-    check.that(false, name, text.c_str(), describe(got));
+    const std::string text = expected + (" for input " + describe(input.sizes())) + " and weight " +
+                             describe(weight.sizes());
+    check.that(false, name, text.c_str(), describe(got.sizes()));
   };
 
   const int64_t channels = input.size(1);

@@ -6,8 +6,10 @@
 //
 // where a row of the columns is one output pixel's samples, and a row of the weight is one filter.
 #include <string>
+#include <tuple>
 #include <vector>
 
+#include "core/deform/runs.h"
 #include "cpu/common/layout.h"
 #include "cpu/deform/solve.h"
 #include "cuda/common/layout.h"
@@ -19,13 +21,6 @@
 
 namespace detection_ops {
 namespace {
-
-template <typename Visit>
-void for_each_run(int count, int length, const Visit& visit) {
-  for (int begin = 0; begin < count; begin += min(length, count - begin)) {
-    visit(Span{begin, begin + min(length, count - begin)});
-  }
-}
 
 ChunkSize chunk_size(const Convolution& conv) {
   const auto bytes = static_cast<int64_t>(conv.input.element_size());
@@ -245,7 +240,7 @@ Tensor deform_conv2d(const Tensor& input, const Tensor& offset, const Tensor& we
 }
 
 template <typename Twin>
-std::vector<Tensor> deform_conv2d_backward(
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> deform_conv2d_backward(
     const Tensor& grad, const Tensor& input, const Tensor& offset, const Tensor& weight,
     const std::optional<Tensor>& bias, const std::optional<Tensor>& mask, int64_t stride_h,
     int64_t stride_w, int64_t padding_h, int64_t padding_w, int64_t dilation_h, int64_t dilation_w,
@@ -264,7 +259,10 @@ std::vector<Tensor> deform_conv2d_backward(
   std::vector<Tensor> results;
   Gradients gradients;
   const auto allocate = [&](bool wanted, const std::optional<Tensor>& like, bool has_terms) {
-    if (!wanted || !like) return std::optional<Tensor>();
+    if (!wanted || !like) {
+      results.push_back(allocate_dense(input, input.scalar_type(), {0}));
+      return std::optional<Tensor>();
+    }
     const ScalarType type = like->scalar_type();
     const Tensor& result = results.emplace_back(
         like->dim() == 4 ? allocate_maps(input, type, shape_of(*like), channels_last)
@@ -280,7 +278,7 @@ std::vector<Tensor> deform_conv2d_backward(
   gradients.bias = allocate(by_bias, bias, has_output);
   gradients.mask = allocate(by_mask, mask, has_samples);
   if (has_output) BackwardPass<Twin>(conv, weight, gradients, channels_last).run(grad);
-  return results;
+  return {results[0], results[1], results[2], results[3], results[4]};
 }
 
 template <typename Twin>
@@ -294,7 +292,7 @@ void implement(Library& library) {
 // Exported programs store these schemas. They may gain arguments with defaults, and nothing else.
 //
 // The groups follow from the shapes. `channels_last` is the layout of every result with four axes.
-// The backward op returns the gradients that its flags ask for, in their order.
+// The backward op returns a gradient for each flag, which is empty if not wanted.
 STABLE_TORCH_LIBRARY_FRAGMENT(detection_ops, library) {
   const std::string inputs =
       "Tensor input, Tensor offset, Tensor weight, Tensor? bias, Tensor? mask, int stride_h, "
@@ -303,7 +301,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(detection_ops, library) {
   library.def(("deform_conv2d(" + inputs + ") -> Tensor").c_str());
   library.def(("deform_conv2d_backward(Tensor grad, " + inputs +
                ", bool by_input, bool by_offset, bool by_weight, bool by_bias, bool by_mask) "
-               "-> Tensor[]")
+               "-> (Tensor, Tensor, Tensor, Tensor, Tensor)")
                   .c_str());
 }
 

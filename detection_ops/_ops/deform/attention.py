@@ -116,11 +116,11 @@ def _fake_backward(
     by_value: bool,
     by_locations: bool,
     by_weights: bool,
-) -> list[Tensor]:
+) -> tuple[Tensor, ...]:
     points = sampling_locations, attention_weights
     _check_devices("ms_deform_attn_backward", value, spatial_shapes, grad, *points)
     inputs = zip((value, *points), (by_value, by_locations, by_weights), strict=True)
-    return [tensor.new_empty(tensor.shape) for tensor, wanted in inputs if wanted]
+    return tuple(x.new_empty(x.shape if wanted else (value.shape[0], 0)) for x, wanted in inputs)
 
 
 def _for_each_point(levels: Tensor, points_per_level: list[int]) -> Tensor:

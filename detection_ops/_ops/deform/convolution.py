@@ -227,15 +227,14 @@ def _fake_backward(
     by_weight: bool,
     by_bias: bool,
     by_mask: bool,
-) -> list[Tensor]:
+) -> tuple[Tensor, ...]:
     inputs = input, offset, weight, bias, mask
     check.same_device("deform_conv2d_backward", *inputs, grad)
     wanted = by_input, by_offset, by_weight, by_bias, by_mask
-    return [
-        _empty(tensor, tensor.shape, channels_last)
-        for tensor, each in zip(inputs, wanted, strict=True)
-        if each and tensor is not None
-    ]
+    return tuple(
+        _empty(x, x.shape, channels_last) if each and x is not None else input.new_empty(0)
+        for x, each in zip(inputs, wanted, strict=True)
+    )
 
 
 def _tangent_terms(

@@ -50,8 +50,8 @@ def differentiable_pair(
             if grad is None:
                 return (None,) * (2 + len(places))
             wanted = ctx.needs_input_grad[2:]
-            gradients = iter(backward(grad, *saved_arguments(ctx), *wanted))
-            return None, None, *(next(gradients) if each else None for each in wanted)
+            gradients = zip(backward(grad, *saved_arguments(ctx), *wanted), wanted, strict=True)
+            return None, None, *(gradient if each else None for gradient, each in gradients)
 
         @staticmethod
         def jvp(ctx: Any, _arguments: None, _placeholder: None, *tangents: Tensor | None) -> Any:
@@ -62,10 +62,10 @@ def differentiable_pair(
             first, *others = terms(arguments, *tangents)
             return sum(others, first).to(dtype)
 
-    def attached(arguments: tuple[Any, ...], placeholder: Tensor) -> list[Tensor]:
+    def attached(arguments: tuple[Any, ...], placeholder: Tensor) -> tuple[Tensor, ...]:
         """The gradients, in the graph, so that asking for their derivative raises."""
         detached = [each.detach() if isinstance(each, Tensor) else each for each in arguments]
-        return [gradient - placeholder.sum() for gradient in backward.without_autograd(*detached)]
+        return tuple(each - placeholder.sum() for each in backward.without_autograd(*detached))
 
     forward = Op(name, Sampling.apply, lambda *arguments: (differentiable(arguments), ()))
     backward = Op(

@@ -214,7 +214,7 @@ class _Convolution:
             *self._settings,
             *(name in wanted for name in self._tensors),
         )
-        return dict(zip(wanted, gradients, strict=True))
+        return {n: x for n, x in zip(self._tensors, gradients, strict=True) if n in wanted}
 
 
 def _output_shape(

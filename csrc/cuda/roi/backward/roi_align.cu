@@ -31,6 +31,10 @@ bool suits_narrow(const RoiAlignBackward& problem) {
   if (grad.area() >= tuning::kNarrowDenseBins && grad.channels > tuning::kNarrowMaxDenseChannels) {
     return false;
   }
+  if (grad.area() >= tuning::kNarrowHugeBins && grad.count <= tuning::kNarrowFewRois &&
+      grad.count * grad.area() / 4 >= count_pixels(problem.features)) {
+    return false;
+  }
   // It skips the ROIs whose samples all miss a tile.
   const int ratio = problem.grid.sampling_ratio;
   const bool few_taps =
