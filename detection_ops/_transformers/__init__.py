@@ -99,8 +99,12 @@ def why_not_stock(part: Any) -> str | None:
     forward = kind.forward
     if "forward" in vars(part) or not _is_from(kind.__module__, forward):
         return f"{kind.__name__}.forward has been replaced"
-    attributes = {*vars(part), *part._parameters, *part._buffers, *part._modules}
-    read = attributes.intersection(forward.__code__.co_names)
+    # Its own attributes, parameters, buffers and submodules, but not its methods.
+    read = {
+        name
+        for name in forward.__code__.co_names
+        if name in vars(part) or (hasattr(part, name) and not hasattr(kind, name))
+    }
     function = replacement.stock_function
     if (
         _parameters(forward) != _parameters(replacement.forward)
