@@ -7,14 +7,14 @@ rotated_iou:
     boxes: {count: 200064}
     rows: 64
     speedup: &iou {cpu: {target: 12, goal: 35}}
-    kernel_goal_us: 100
+    time_us: {cuda: {target: 230, goal: 100}}
 
   2kx2k:
     image_size: [800, 1344]
     boxes: {count: 4000}
     rows: 2000
     speedup: *iou
-    kernel_goal_us: 65
+    time_us: {cuda: {target: 130, goal: 65}}
 
 # Ratios are our time over that of upright NMS.
 rotated_nms:
@@ -22,13 +22,15 @@ rotated_nms:
     image_size: [800, 1344]
     boxes: {count: 2000}
     iou_threshold: 0.5
-    ratio: {cuda: {target: 3.1, goal: 1.7}, cpu: {target: 20, goal: 7}}
+    ratio: {cpu: {target: 20, goal: 7}}
+    time_us: {cuda: {target: 180, goal: 95}}
 
   100k:
     image_size: [12649, 12649]
     boxes: {count: 100000, objects: 10000, side: [12, 96], background: 0.1}
     iou_threshold: 0.5
-    ratio: {cuda: {target: 5.5, goal: 2}, cpu: {target: 5, goal: 2.5}}
+    ratio: {cpu: {target: 5, goal: 2.5}}
+    time_us: {cuda: {target: 2500, goal: 900}}
 
   1m:
     image_size: [40000, 40000]

@@ -17,11 +17,11 @@ rotated_pooling:
         layout: nchw
         direction: fwd
         speedup: {cpu: {target: 8, goal: 15}}
-        kernel_goal_us: 130
+        time_us: {cuda: {target: 220, goal: 130}}
       - &backward
         layout: nchw
         direction: bwd
         speedup: {cpu: {target: 15, goal: 35}}
-        kernel_goal_us: 380
+        time_us: {cuda: {target: 700, goal: 380}}
       - {<<: *forward, layout: nhwc}
       - {<<: *backward, layout: nhwc}

@@ -147,9 +147,12 @@ class SingleRow(Workload, kw_only=True):
 
     speedup: dict[Device, Speedup] = field(default_factory=dict)
     kernel_goal_us: Positive | None = None
+    time_us: dict[Device, Time] = field(default_factory=dict)
 
     def variants(self, name: str) -> Iterator[tuple[str, str, Variant]]:
-        variant = Variant(speedup=self.speedup, kernel_goal_us=self.kernel_goal_us)
+        variant = Variant(
+            speedup=self.speedup, kernel_goal_us=self.kernel_goal_us, time_us=self.time_us
+        )
         yield f"{self.section} {name}", f"{self.section}.{name}", variant
 
 
