@@ -20,6 +20,7 @@ from benchmarks.harness.workload import (
     Case,
     Count,
     ImageSize,
+    LayoutVariant,
     MultiRow,
     Positive,
     Variant,
@@ -29,14 +30,6 @@ from benchmarks.harness.workload import (
 # torchvision rounds positions to half precision, which moves them by up to 1/16 of a pixel on a map
 # 256 wide. Many then cross a pixel, where the offset's gradient jumps.
 _HALF_PEER_MIN_COSINE = 0.8
-
-
-class ConvolutionVariant(Variant):
-    layout: Literal["nchw", "nhwc"] = "nchw"
-
-    @property
-    def title(self) -> str:
-        return f"{self.layout} {super().title}"
 
 
 class Convolution(MultiRow, kw_only=True):
@@ -53,7 +46,7 @@ class Convolution(MultiRow, kw_only=True):
     offset_groups: Count = 1
     spread: Positive = 2  # pixels: the offsets' standard deviation
     samples: Literal["near", "uniform"] = "near"  # the tap, or over the whole map
-    rows: Annotated[tuple[ConvolutionVariant, ...], NOT_EMPTY] = (ConvolutionVariant(),)
+    rows: Annotated[tuple[LayoutVariant, ...], NOT_EMPTY] = (LayoutVariant(),)
 
     def __post_init__(self) -> None:
         if self.kernel_size % 2 == 0:
@@ -86,7 +79,7 @@ class Convolution(MultiRow, kw_only=True):
         mask = torch.rand(self.images, taps, *size, generator=rng)
         return [tensor.to(device) for tensor in (maps, offset, weight, mask)]
 
-    def case(self, inputs: list[Tensor], variant: ConvolutionVariant, seed: int) -> Case:
+    def case(self, inputs: list[Tensor], variant: LayoutVariant, seed: int) -> Case:
         layout = torch.channels_last if variant.layout == "nhwc" else torch.contiguous_format
         inputs = [t.to(getattr(torch, variant.dtype), memory_format=layout) for t in inputs]
         maps = inputs[0]

@@ -184,18 +184,19 @@ def _with_figures(row: RowResult, copy_bandwidth: float) -> RowResult:
         )
         ours, theirs = (row.measurements[name].peak_bytes for name in (OURS, BASELINE))
         if row.max_memory_share and ours is not None and theirs:
-            met = ours / theirs <= row.max_memory_share and row.target_met is not False
-            row = replace(row, memory_share=ours / theirs, target_met=met)
+            share = ours / theirs
+            row = _held_to(replace(row, memory_share=share), share, row.max_memory_share)
     if ZEROS in row.measurements:
         fills = seconds / row.measurements[ZEROS].median_seconds
-        row = replace(row, fills=fills)
-        if row.max_fills:
-            row = replace(row, target_met=fills <= row.max_fills and row.target_met is not False)
+        row = _held_to(replace(row, fills=fills), fills, row.max_fills)
     if YARDSTICK in row.measurements:
         ratio = seconds / row.measurements[YARDSTICK].median_seconds
-        row = replace(row, ratio=ratio)
-        if row.max_ratio:
-            row = replace(row, target_met=ratio <= row.max_ratio and row.target_met is not False)
-    if row.max_seconds:
-        row = replace(row, target_met=seconds <= row.max_seconds and row.target_met is not False)
-    return row
+        row = _held_to(replace(row, ratio=ratio), ratio, row.max_ratio)
+    return _held_to(row, seconds, row.max_seconds)
+
+
+def _held_to(row: RowResult, figure: float, limit: float | None) -> RowResult:
+    """A row meets its targets only if it meets each."""
+    if not limit:
+        return row
+    return replace(row, target_met=figure <= limit and row.target_met is not False)

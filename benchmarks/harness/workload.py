@@ -78,6 +78,16 @@ class Variant(Spec):
         return f"{self.dtype} {self.direction}"
 
 
+class LayoutVariant(Variant):
+    """For an op on feature maps."""
+
+    layout: Literal["nchw", "nhwc"] = "nchw"
+
+    @property
+    def title(self) -> str:
+        return f"{self.layout} {super().title}"
+
+
 class Yardstick(NamedTuple):
     """Another call of our own, which a row should cost little more than."""
 

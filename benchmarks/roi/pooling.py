@@ -29,9 +29,9 @@ from benchmarks.harness.workload import (
     Case,
     Count,
     ImageSize,
+    LayoutVariant,
     MultiRow,
     Spec,
-    Variant,
     check_size,
 )
 from benchmarks.roi import pool_reference
@@ -64,14 +64,6 @@ class Scattered(Spec):
             raise ValueError("side: expected [low, high]")
 
 
-class PoolingVariant(Variant):
-    layout: Literal["nchw", "nhwc"] = "nchw"
-
-    @property
-    def title(self) -> str:
-        return f"{self.layout} {super().title}"
-
-
 class Pooling(MultiRow, kw_only=True):
     """ROIAlign or ROIPool. Pooling from several strides goes through `MultiScaleRoIAlign`."""
 
@@ -88,7 +80,7 @@ class Pooling(MultiRow, kw_only=True):
     sampling_ratio: Annotated[int, Meta(gt=-(2**31), lt=2**31)] = 0
     aligned: bool = False
     pool_from: _Strides | None = None  # default: every stride
-    rows: Annotated[tuple[PoolingVariant, ...], NOT_EMPTY] = (PoolingVariant(),)
+    rows: Annotated[tuple[LayoutVariant, ...], NOT_EMPTY] = (LayoutVariant(),)
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -157,7 +149,7 @@ class Pooling(MultiRow, kw_only=True):
             for stride in self.features.strides
         }
 
-    def case(self, inputs: PoolingInputs, variant: PoolingVariant, seed: int) -> Case:
+    def case(self, inputs: PoolingInputs, variant: LayoutVariant, seed: int) -> Case:
         inputs = inputs.converted(variant)
         return _forward(inputs, variant) if variant.direction == "fwd" else _backward(inputs, seed)
 
@@ -168,7 +160,7 @@ class PoolingInputs:
     features: list[Tensor]  # one map for each of spec.strides
     boxes: list[Tensor]  # one tensor for each image
 
-    def converted(self, variant: PoolingVariant) -> PoolingInputs:
+    def converted(self, variant: LayoutVariant) -> PoolingInputs:
         dtype, layout = getattr(torch, variant.dtype), _LAYOUTS[variant.layout]
         features = [f.to(dtype).contiguous(memory_format=layout) for f in self.features]
         # Boxes stay float32 beside half-precision features, as they do in a detector.
@@ -209,7 +201,7 @@ def _scatter(
     return torch.cat([corners, corners + sizes], 1).split(counts.tolist())
 
 
-def _forward(inputs: PoolingInputs, variant: PoolingVariant) -> Case:
+def _forward(inputs: PoolingInputs, variant: LayoutVariant) -> Case:
     builders: dict[str, Builder] = {
         name: partial(_call, ops, inputs) for name, ops in LIBRARIES.items()
     }

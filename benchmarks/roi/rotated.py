@@ -18,12 +18,11 @@ from benchmarks.harness.checks import Deferred
 from benchmarks.harness.implementations import LIBRARIES, backward, random_gradient
 from benchmarks.harness.proposals import turned
 from benchmarks.harness.results import BASELINE, OURS
-from benchmarks.harness.workload import Builder, Case, Variant
+from benchmarks.harness.workload import Builder, Case, LayoutVariant, Variant
 from benchmarks.roi.pooling import (
     Pooling,
     PoolingCheck,
     PoolingInputs,
-    PoolingVariant,
     bytes_moved_forward,
 )
 from benchmarks.roi.rotated_reference import roi_align_rotated as reference
@@ -45,7 +44,7 @@ class RotatedPooling(Pooling, kw_only=True):
         for title, key, variant in super().variants(name):
             yield f"rotated {title}", key, variant
 
-    def case(self, inputs: PoolingInputs, variant: PoolingVariant, seed: int) -> Case:
+    def case(self, inputs: PoolingInputs, variant: LayoutVariant, seed: int) -> Case:
         peer = super().case(inputs, variant, seed)
         rng = torch.Generator().manual_seed(seed)
         boxes = [turned(b.cpu(), torch.arange(len(b)), rng).to(b.device) for b in inputs.boxes]
