@@ -18,6 +18,7 @@ from detection_ops._ops.deform.onnx import check_size, sample
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Size
 from detection_ops._runtime.examples import doctor_example
+from detection_ops._runtime.fake_maps import empty_maps
 from detection_ops._runtime.naming import public
 from detection_ops._runtime.registry import fake_kernel
 from detection_ops._torchvision import derive_from_torchvisions
@@ -183,11 +184,6 @@ def _script_deform_conv2d(
     )
 
 
-def _empty(like: Tensor, shape: tuple[int, ...], channels_last: bool) -> Tensor:
-    layout = torch.channels_last if channels_last and len(shape) == 4 else torch.contiguous_format
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
-
-
 @fake_kernel("deform_conv2d")
 def _fake_forward(
     input: Tensor,
@@ -204,7 +200,7 @@ def _fake_forward(
     channels_last: bool,
 ) -> Tensor:
     check.same_device(_OP, input, offset, weight, bias, mask)
-    return _empty(input, (input.shape[0], weight.shape[0], *offset.shape[2:]), channels_last)
+    return empty_maps(input, (input.shape[0], weight.shape[0], *offset.shape[2:]), channels_last)
 
 
 @fake_kernel("deform_conv2d_backward")
@@ -232,7 +228,7 @@ def _fake_backward(
     check.same_device("deform_conv2d_backward", *inputs, grad)
     wanted = by_input, by_offset, by_weight, by_bias, by_mask
     return tuple(
-        _empty(x, x.shape, channels_last) if each and x is not None else input.new_empty(0)
+        empty_maps(x, x.shape, channels_last) if each and x is not None else input.new_empty(0)
         for x, each in zip(inputs, wanted, strict=True)
     )
 
@@ -265,7 +261,9 @@ def _tangent_terms(
             yield convolve(input, offset.where(axes != axis, offset.floor() + 1), weight, slope)
             yield convolve(input, offset.where(axes != axis, offset.floor()), weight, -slope)
     if of_bias is not None:
-        zeros = _empty(input, (input.shape[0], weight.shape[0], *offset.shape[2:]), settings[-1])
+        zeros = empty_maps(
+            input, (input.shape[0], weight.shape[0], *offset.shape[2:]), settings[-1]
+        )
         yield zeros.zero_() + of_bias[:, None, None]
 
 

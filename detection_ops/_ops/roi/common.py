@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import torch
 from torch import Tensor
+
+from detection_ops._runtime.fake_maps import empty_maps
 
 
 def boxes_to_save(boxes: list[Tensor], per_image: bool) -> list[Tensor]:
     """Lists are copied, as torchvision's are by joining, so callers may then clip them in place."""
     boxes = [box.detach() if box.requires_grad else box for box in boxes]
     return [box.clone() for box in boxes] if per_image else boxes
-
-
-def empty_maps(
-    like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None
-) -> Tensor:
-    """A fake kernel's result."""
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=layout)
 
 
 def empty_pooled(

@@ -12,13 +12,14 @@ from detection_ops._capture.fx import record_or_raise
 from detection_ops._capture.onnx import float64_constant, inexpressible, node, onnx_form
 from detection_ops._capture.script import BroadcastingList2, script_form, to_float
 from detection_ops._ops.boxes.formats import widened
-from detection_ops._ops.roi.common import box_arguments, boxes_to_save, empty_maps
+from detection_ops._ops.roi.common import box_arguments, boxes_to_save
 from detection_ops._ops.roi.example_inputs import one_roi
 from detection_ops._ops.roi.onnx import decoded_rois, fixed_size, laid_out
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.arguments import Boxes, Size
 from detection_ops._runtime.dispatch import Op, fast_path_op
 from detection_ops._runtime.examples import doctor_example
+from detection_ops._runtime.fake_maps import empty_maps
 from detection_ops._runtime.naming import public
 from detection_ops._runtime.registry import fake_kernel
 from detection_ops._runtime.torch_private import direct_backward, may_use_fast_path
