@@ -148,8 +148,6 @@ struct ConvGradients {
 template <typename W>
 void run(const DeformIm2Col& problem) {
   const ConvInputs& in = problem.inputs;
-  const int64_t samples = int64_t{in.input.count} * in.pixels.size() * tap_count(in);
-  prefer_huge_pages(problem.columns, samples * in.input.channels * floating_size(in.dtype));
   sample_forward(ConvSamples<W>{in}, all_slices(in), problem.columns);
 }
 
@@ -159,9 +157,7 @@ void run(const DeformCol2Im& problem) {
   const ConvSamples<W> op{in};
   const ConvGradients<W> gradients{problem};
   if (gradients.of_map() && in.pixels.begin == 0) {
-    const int64_t bytes = in.input.elements() * int64_t{sizeof(W)};
-    prefer_huge_pages(problem.grad_input.data, bytes);
-    zero_fill(problem.grad_input.data, bytes);
+    zero_fill(problem.grad_input.data, in.input.elements() * int64_t{sizeof(W)});
   }
   SamplingBackward(op, problem.grad_columns, gradients).run(all_slices(in));
 }
