@@ -18,7 +18,7 @@ MOVED = {
     "_multilevel": "_ops.roi.multilevel",
     "_paste_masks": "_ops.masks.paste_masks",
     "_soft_nms": "_ops.boxes.soft_nms",
-    "legacy._deform_conv": "legacy._maskrcnn_benchmark.deform_conv",
+    "legacy._deform_conv": "legacy._deformable_convolution",
     "legacy._deform_pool": "legacy._maskrcnn_benchmark.deform_pool",
     "legacy._focal_loss": "legacy._maskrcnn_benchmark.focal_loss",
     "legacy._suppression": "legacy._maskrcnn_benchmark.suppression",

@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _configure_demo(commands.add_parser("demo", help=summary, description=summary))
     summary = "check the build against this machine, and say how to fix what is wrong"
     commands.add_parser("doctor", help=summary, description=summary).set_defaults(run=_run_doctor)
-    summary = "run a script of maskrcnn-benchmark or a fork, with our ops as its _C"
+    summary = "run a detection framework's script, with our ops in place of its compiled extension"
     _configure_run(commands.add_parser("run", help=summary, description=summary))
     args = parser.parse_args(argv)
     return args.run(args)
@@ -79,8 +79,11 @@ def _configure_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--package",
         metavar="NAME",
-        default="maskrcnn_benchmark",
-        help="the package that imports _C (default: %(default)s)",
+        action="append",
+        dest="packages",
+        help="mmcv (for MMDetection and MMRotate), detectron2, groundingdino,"
+        " MultiScaleDeformableAttention, or the package of a fork of maskrcnn-benchmark;"
+        " may be repeated (default: maskrcnn_benchmark)",
     )
     parser.add_argument(
         "-m", dest="is_module", action="store_true", help="SCRIPT names a module, as in python -m"
@@ -97,7 +100,7 @@ def _run_script(args: argparse.Namespace) -> int:
     from detection_ops.legacy import _run
 
     try:
-        _run.run(args.package, args.command_line, args.is_module)
+        _run.run(args.packages or ["maskrcnn_benchmark"], args.command_line, args.is_module)
     except _run.LaunchError as error:
         return _fail(str(error))
     return 0

@@ -1,4 +1,4 @@
-"""Runs maskrcnn-benchmark and its forks on today's PyTorch, with nothing of theirs to compile."""
+"""Runs detection frameworks on today's PyTorch, with nothing of theirs to compile."""
 
 from detection_ops.legacy._install import install
 

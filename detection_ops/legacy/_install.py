@@ -1,21 +1,22 @@
-"""Serves our functions as a package's `_C`, in this process and in its workers."""
+"""Serves our functions as a framework's extension, in this process and in its workers."""
 
 from __future__ import annotations
 
 import importlib
-import importlib.abc
 import importlib.util
 import logging
 import sys
 from collections.abc import Iterable
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
 
 from detection_ops._runtime import arguments as check
 from detection_ops._runtime.naming import stored_as
-from detection_ops.legacy import _forks, _shims, _workers
-from detection_ops.legacy._maskrcnn_benchmark import interface as _interface
+from detection_ops.legacy import _importer, _workers
+from detection_ops.legacy._maskrcnn_benchmark import forks
+from detection_ops.legacy._profile import Profile
+
+# The module that holds each name's `PROFILE`. Any other name is a fork of maskrcnn-benchmark.
+_FRAMEWORKS: dict[str, str] = {}
 
 _logger = logging.getLogger("detection_ops.legacy")
 _installed: set[str] = set()
@@ -23,17 +24,18 @@ _installed: set[str] = set()
 
 @stored_as("detection_ops.legacy")
 def install(package: str = "maskrcnn_benchmark") -> None:
-    """Makes `from <package> import _C` give our functions, and supplies what else is missing.
+    """Stands in for a framework's compiled extension, and supplies what else is missing.
 
-    Call it before anything imports that `_C`. It logs what it supplied, and holds in data-loader
-    workers too. A second call for the same package does nothing.
+    Call it before anything imports that extension. It logs what it supplied, and holds in
+    data-loader workers too. A second call for the same package does nothing.
 
     Args:
-        package: the name that the fork is imported by, such as "fcos_core".
+        package: "mmcv", "detectron2", "groundingdino", "MultiScaleDeformableAttention", or the
+            name that a fork of maskrcnn-benchmark is imported by, such as "fcos_core".
 
     Raises:
         ModuleNotFoundError: if there is no such package on `sys.path`.
-        ValueError: if it is not maskrcnn-benchmark or a fork, as detectron2 and mmcv are not.
+        ValueError: if it is none of these.
     """
     require_package(package)
     if supplied := _supply(package):
@@ -48,13 +50,28 @@ def require_package(package: str) -> None:
         raise ValueError(
             f"install: package must be a name to import, such as 'fcos_core', got '{package}'"
         )
-    _forks.refuse_by_name(package)
-    folders = _folders(package)
+    profile = _profile(package)
+    if package not in _FRAMEWORKS:
+        forks.refuse_by_name(package, _FRAMEWORKS)
+        forks.refuse_by_sources(package, _require_folders(profile))
+    elif profile.package:
+        _require_folders(profile)
+
+
+def _profile(package: str) -> Profile:
+    if package in _FRAMEWORKS:
+        return importlib.import_module(_FRAMEWORKS[package], __package__).PROFILE
+    return forks.profile(package)
+
+
+def _require_folders(profile: Profile) -> Iterable[str]:
+    name = profile.package
+    folders = _folders(name)
     if folders is None:
         raise ModuleNotFoundError(
-            f"cannot find a package named '{package}': {_remedy(package)}", name=package
+            f"cannot find a package named '{name}': {profile.remedy or _remedy(name)}", name=name
         )
-    _forks.refuse_by_sources(package, folders)
+    return folders
 
 
 def _folders(name: str) -> Iterable[str] | None:
@@ -79,23 +96,9 @@ def _supply(package: str) -> list[str]:
     """Returns the names of what it supplied."""
     if package in _installed:
         return []
-    shims = _shims.supply_missing()
-    extension = f"{package}._C"
-    # First, so that a binary left from an old build is never loaded.
-    sys.meta_path.insert(0, _ExtensionImporter(extension))
-    if sys.modules.pop(extension, None) is not None:
-        importlib.import_module(extension)
+    profile = _profile(package)
+    shims = [name for shim in profile.shims for name in shim()]
+    _importer.serve(profile.extension, profile.interface)
     _workers.call_at_start(_supply, package)
     _installed.add(package)
-    return [extension, *shims]
-
-
-class _ExtensionImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self, origin="detection_ops") if name == self._name else None
-
-    def exec_module(self, module: ModuleType) -> None:
-        vars(module).update({name: getattr(_interface, name) for name in _interface.__all__})
+    return [profile.extension, *shims]

@@ -14,7 +14,7 @@ class LaunchError(Exception):
     """A mistake in the command line, as opposed to a failure of the script."""
 
 
-def run(package: str, command_line: list[str], is_module: bool) -> None:
+def run(packages: list[str], command_line: list[str], is_module: bool) -> None:
     if command_line[:1] == ["--"]:
         command_line = command_line[1:]
     if not command_line:
@@ -31,10 +31,12 @@ def run(package: str, command_line: list[str], is_module: bool) -> None:
         # `python -m` has put the current folder on the path too, which finds a checkout's package.
         sys.path.insert(0, str(Path(target).resolve().parent))
     try:
-        require_package(package)
+        for package in packages:
+            require_package(package)
     except (ModuleNotFoundError, ValueError) as error:
         raise LaunchError(str(error)) from error
-    install(package)
+    for package in packages:
+        install(package)
 
     sys.argv = command_line
     if is_module:

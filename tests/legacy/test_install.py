@@ -93,6 +93,12 @@ def test_run_passes_on_arguments_and_exit_status(target, tmp_path):
     assert result.stdout.strip() == "__main__ --package x -h -- -m"
 
 
+def test_run_takes_several_packages(tmp_path):
+    script = "from toy_rcnn import _C; import other._C; print(other._C.nms is _C.nms)"
+    write(tmp_path, {"toy_rcnn/__init__.py": "", "other/__init__.py": "", "script.py": script})
+    assert python(tmp_path, *RUN, "--package", "other", "script.py").stdout == "True\n"
+
+
 def test_install_patches_only_when_called_and_only_once(tmp_path):
     script = """
         import argparse, importlib.util, multiprocessing.spawn, sys
@@ -184,7 +190,7 @@ def test_a_missing_package_is_named(name):
         legacy.install(name)
 
 
-@pytest.mark.parametrize("name", ["detectron2", "mmcv", "mmcv.ops", "groundingdino", "torch"])
+@pytest.mark.parametrize("name", ["adet", "mmdet", "mmcv.ops", "torch"])
 def test_a_package_with_another_extension_is_refused_by_name(name):
     with pytest.raises(ValueError, match=f"^install: package must be .* fork of it, got '{name}'"):
         legacy.install(name)
@@ -224,7 +230,7 @@ def test_a_package_is_given_by_name():
         (["--", "absent.py"], "no script at 'absent.py'"),
         (["--package", "json", "-m", "absent"], "no module named 'absent'"),
         (["--package", "json", "-m", "./demo.py"], "no module named './demo.py'"),
-        (["--package", "detectron2", "demo.py"], "must be maskrcnn-benchmark or a fork"),
+        (["--package", "detrex", "demo.py"], "must be maskrcnn-benchmark or a fork"),
         (["--package", "model", "demo.py"], "set PYTHONPATH={lib}"),
     ],
 )

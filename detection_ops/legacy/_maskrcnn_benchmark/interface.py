@@ -1,7 +1,7 @@
 """Everything that a fork finds in its `_C`."""
 
 from detection_ops import _C
-from detection_ops.legacy._maskrcnn_benchmark.deform_conv import (
+from detection_ops.legacy._deformable_convolution import (
     deform_conv_backward_input,
     deform_conv_backward_parameters,
     deform_conv_forward,

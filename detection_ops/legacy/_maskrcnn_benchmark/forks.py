@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from detection_ops.legacy._maskrcnn_benchmark import interface
+from detection_ops.legacy._maskrcnn_benchmark import interface, shims
+from detection_ops.legacy._profile import Profile
 
 # Their sources alone do not tell: they share some of its functions' names, or have no `_C`.
 _OTHERS = {
@@ -17,9 +18,14 @@ _OTHERS = {
 _DISTINCTIVE = {name for name in interface.__all__ if "deform_conv" not in name}
 
 
-def refuse_by_name(package: str) -> None:
+def profile(package: str) -> Profile:
+    return Profile(f"{package}._C", interface.__name__, shims.SHIMS)
+
+
+def refuse_by_name(package: str, frameworks: Iterable[str]) -> None:
     if _OTHERS.intersection(package.split(".")):
-        raise _refusal(package, "whose extension has other functions")
+        others = ", ".join(frameworks)
+        raise _refusal(package, f"whose extension has other functions. Also served: {others}")
 
 
 def refuse_by_sources(package: str, folders: Iterable[str]) -> None:

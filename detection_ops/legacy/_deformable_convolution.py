@@ -1,6 +1,7 @@
 """Deformable convolution, plain and modulated, on the kernels of `deform_conv2d`.
 
-Results go into the caller's tensors. As in the original, the gradients of offsets and masks
+maskrcnn-benchmark, detectron2 and mmcv all have these functions, with one order of arguments.
+Results go into the caller's tensors. As in the originals, the gradients of offsets and masks
 overwrite theirs and the others add to theirs. `columns`, `ones` and `im2col_step` are unused.
 """
 
