@@ -5,8 +5,11 @@ Each supplies something only where it is missing, and yields the names of what i
 
 from __future__ import annotations
 
+import argparse
+import functools
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
@@ -39,6 +42,31 @@ def pkg_resources() -> Iterator[str]:
         # By an importer, as mmengine reloads it.
         serve("pkg_resources", "detection_ops.legacy._pkg_resources")
         yield "pkg_resources"
+
+
+def local_rank() -> Iterator[str]:
+    """torchrun sets LOCAL_RANK and passes no `--local_rank`, which leaves every rank on GPU 0.
+
+    torch.distributed.launch sets it too, and passes a `--local-rank` that old scripts do not know.
+    """
+    container = argparse._ActionsContainer  # the base of parsers and of their groups
+    add_argument = container.add_argument
+    if "LOCAL_RANK" not in os.environ or hasattr(add_argument, "_supplies_local_rank"):
+        return
+    rank = os.environ["LOCAL_RANK"]
+
+    @functools.wraps(add_argument)
+    def with_rank(parser: Any, *names: str, **options: Any) -> argparse.Action:
+        if "--local_rank" in names:
+            # argparse converts a string default as it would the argument.
+            options.update(default=rank, required=False)
+            if (passed := f"--local-rank={rank}") in sys.argv:
+                sys.argv[sys.argv.index(passed)] = f"--local_rank={rank}"
+        return add_argument(parser, *names, **options)
+
+    vars(with_rank)["_supplies_local_rank"] = True
+    container.add_argument = with_rank  # type: ignore[method-assign, assignment]
+    yield f"--local_rank={rank}"
 
 
 def numpy_in_checkpoints() -> Iterator[str]:

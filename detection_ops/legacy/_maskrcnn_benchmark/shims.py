@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import argparse
 import collections.abc
-import functools
 import math
-import os
-import sys
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import torch.hub
 
@@ -79,33 +75,8 @@ class _MissingHelper:
         self._refuse()
 
 
-def _local_rank() -> Iterator[str]:
-    """torchrun sets LOCAL_RANK and passes no `--local_rank`, which leaves every rank on GPU 0.
-
-    torch.distributed.launch sets it too, and passes a `--local-rank` that forks do not know.
-    """
-    container = argparse._ActionsContainer  # the base of parsers and of their groups
-    add_argument = container.add_argument
-    if "LOCAL_RANK" not in os.environ or hasattr(add_argument, "_supplies_local_rank"):
-        return
-    rank = os.environ["LOCAL_RANK"]
-
-    @functools.wraps(add_argument)
-    def with_rank(parser: Any, *names: str, **options: Any) -> argparse.Action:
-        if "--local_rank" in names:
-            # argparse converts a string default as it would the argument.
-            options.update(default=rank, required=False)
-            if (passed := f"--local-rank={rank}") in sys.argv:
-                sys.argv[sys.argv.index(passed)] = f"--local_rank={rank}"
-        return add_argument(parser, *names, **options)
-
-    vars(with_rank)["_supplies_local_rank"] = True
-    container.add_argument = with_rank  # type: ignore[method-assign, assignment]
-    yield f"--local_rank={rank}"
-
-
 # apex comes after the names that a real one would need in order to import.
 SHIMS = (
     *(_torch_six, _download_url_to_file, _shims.jit_script, _shims.numpy_aliases),
-    *(_apex, _cityscapes, _local_rank),
+    *(_apex, _cityscapes, _shims.local_rank),
 )
