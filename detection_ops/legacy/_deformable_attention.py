@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from detection_ops._ops.deform import attention
+from detection_ops._runtime import arguments as check
 from detection_ops.legacy._checks import Checks
 
 __all__ = ["ms_deform_attn_backward", "ms_deform_attn_forward"]
@@ -51,8 +52,10 @@ def ms_deform_attn_backward(
     """
     checks = Checks("ms_deform_attn_backward")
     _check_types(checks, spatial_shapes, level_start_index, im2col_step)
-    inputs = value, spatial_shapes, [], sampling_locations, attention_weights, None
-    return list(attention.backward(grad_output, *inputs, True, True, True))
+    check.tensor(checks.op, "grad_output", grad_output)
+    points = sampling_locations, attention_weights, None
+    wanted = True, True, True
+    return list(attention.backward(grad_output, value, spatial_shapes, [], *points, *wanted))
 
 
 def _check_types(checks: Checks, shapes: Tensor, starts: Tensor, im2col_step: int) -> None:

@@ -16,7 +16,11 @@ from detection_ops.legacy._maskrcnn_benchmark import forks
 from detection_ops.legacy._profile import Profile
 
 # The module that holds each name's `PROFILE`. Any other name is a fork of maskrcnn-benchmark.
-_FRAMEWORKS: dict[str, str] = {}
+_FRAMEWORKS = {
+    "detectron2": "._detectron2",
+    "groundingdino": "._grounding_dino",
+    "MultiScaleDeformableAttention": "._deformable_detr",
+}
 
 _logger = logging.getLogger("detection_ops.legacy")
 _installed: set[str] = set()
