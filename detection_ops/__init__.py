@@ -28,6 +28,7 @@ try:
     from detection_ops._ops.roi.roi_align_rotated import RoIAlignRotated, roi_align_rotated
     from detection_ops._ops.roi.roi_pool import RoIPool, roi_pool
     from detection_ops._runtime.extension import simd_path
+    from detection_ops._static import StaticDetector
 except Exception as _error:
     from detection_ops._cli.doctor import run_if_requested
 
@@ -47,6 +48,7 @@ __all__ = [
     "RoIAlign",
     "RoIAlignRotated",
     "RoIPool",
+    "StaticDetector",
     "accelerate",
     "batched_nms",
     "box_iou",

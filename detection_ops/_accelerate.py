@@ -72,16 +72,24 @@ def _sharded_stock_class(kind: type, stock_of: dict[type, type]) -> type | None:
     return type(f"FSDP{stock.__name__}", (kind.__bases__[0], stock), dict(vars(kind)))
 
 
+def is_detector(module: object) -> bool:
+    """Whether it is one of torchvision's. Only then is torchvision imported."""
+    homes = (kind.__module__ for kind in type(module).__mro__)
+    if not any(home.startswith("torchvision.models.detection.") for home in homes):
+        return False
+    from detection_ops import _models
+
+    return isinstance(module, _models.DETECTORS)
+
+
 def _libraries(op: str, model: object) -> list[ModuleType]:
     """Our packages for the model's parts. Each has `STOCK`, `faster_class` and `why_not_stock`."""
     modules = list(model.modules()) if isinstance(model, nn.Module) else []
     libraries: list[ModuleType] = []
-    homes = {kind.__module__ for module in modules for kind in type(module).__mro__}
-    if any(home.startswith("torchvision.models.detection.") for home in homes):
-        from detection_ops import _models  # which imports torchvision
+    if any(map(is_detector, modules)):
+        from detection_ops import _models
 
-        if any(isinstance(module, _models.DETECTORS) for module in modules):
-            libraries.append(_models)
+        libraries.append(_models)
     if any(map(_transformers.is_attention, modules)):
         libraries.append(_transformers)
     if not libraries:

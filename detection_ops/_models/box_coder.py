@@ -28,19 +28,27 @@ class AcceleratedBoxCoder(BoxCoder):
         return torch.cat([shift, growth], 1)
 
     def decode_single(self, rel_codes: Tensor, boxes: Tensor) -> Any:
-        if not self._weighs_axes_alike():
-            return super().decode_single(rel_codes, boxes)
-        shift_weight, _, growth_weight, _ = self.weights
-        shift, growth = rel_codes.unflatten(1, (-1, 4)).chunk(2, -1)
-        centres, sides = _centres_and_sides(boxes.to(rel_codes.dtype)[:, None])
-        centres = shift / shift_weight * sides + centres
-        sides = (growth / growth_weight).clamp(max=self.bbox_xform_clip).exp() * sides
-        corners = centres.sub(sides, alpha=0.5), centres.add(sides, alpha=0.5)
-        return torch.cat(corners, -1).flatten(1)
+        deltas = rel_codes.unflatten(1, (-1, 4))
+        return decoded(self, deltas, boxes.to(deltas.dtype)[:, None]).flatten(1)
 
     def _weighs_axes_alike(self) -> bool:
         x, y, width, height = self.weights
         return bool(x == y and width == height)
+
+
+def decoded(coder: BoxCoder, deltas: Tensor, references: Tensor) -> Tensor:
+    """The boxes that [..., 4] deltas give, from reference boxes that broadcast to them."""
+    shift, growth = deltas.chunk(2, -1)
+    centres, sides = _centres_and_sides(references)
+    centres = _unweighted(shift, *coder.weights[:2]) * sides + centres
+    sides = _unweighted(growth, *coder.weights[2:]).clamp(max=coder.bbox_xform_clip).exp() * sides
+    return torch.cat([centres.sub(sides, alpha=0.5), centres.add(sides, alpha=0.5)], -1)
+
+
+def _unweighted(pairs: Tensor, x_weight: float, y_weight: float) -> Tensor:
+    if x_weight != y_weight:
+        return torch.stack([pairs[..., 0] / x_weight, pairs[..., 1] / y_weight], -1)
+    return pairs if x_weight == 1 else pairs / x_weight
 
 
 def _centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor]:

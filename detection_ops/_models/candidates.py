@@ -50,13 +50,10 @@ def proposal_candidates(
     rpn.anchor_generator.set_cell_anchors(maps[0].dtype, maps[0].device)
     height, width = images.tensors.shape[-2:]
     strides = [(height // level.shape[-2], width // level.shape[-1]) for level in maps]
-    limit = rpn.pre_nms_top_n()
-    # In the stock order of anchors, so that `topk` settles ties as it does there.
-    rows = [level.permute(0, 2, 3, 1).flatten(1) for level in logits]
-    best = [level.topk(min(limit, level.shape[1])) for level in rows]
+    scores, chosen = best_anchors(logits, rpn.pre_nms_top_n())
     found: tuple[Tensor, Tensor] = torch.ops.detection_ops._decode_proposals.default(
-        torch.cat([level.values for level in best], 1).sigmoid(),
-        [level.indices for level in best],
+        scores.sigmoid(),
+        chosen,
         deltas,
         rpn.anchor_generator.cell_anchors,
         _flat(strides),
@@ -64,6 +61,14 @@ def proposal_candidates(
         *_decoding(rpn.box_coder, deltas[0], images.image_sizes, rpn.min_size),
     )
     return found
+
+
+def best_anchors(logits: list[Tensor], limit: int) -> tuple[Tensor, list[Tensor]]:
+    """The [B, N] best logits of each level in turn, and their anchors' numbers in each level."""
+    # In the stock order of anchors, so that `topk` settles ties as it does there.
+    rows = [level.permute(0, 2, 3, 1).flatten(1) for level in logits]
+    best = [level.topk(min(limit, level.shape[1])) for level in rows]
+    return torch.cat([level.values for level in best], 1), [level.indices for level in best]
 
 
 def can_fuse_detections(

@@ -15,8 +15,10 @@ from detection_ops._models.host import unpadded
 from detection_ops._models.matching import match
 from detection_ops._models.part import EagerModule
 from detection_ops._models.suppression import (
+    ANY_OVERLAP,
     ImageSizes,
     clipped,
+    counting_background,
     rows_of,
     suppress,
     suppress_in_groups,
@@ -39,9 +41,8 @@ class AcceleratedRetinaNet(EagerModule, RetinaNet):
     def postprocess_detections(
         self, head_outputs: dict[str, Levels], anchors: list[Levels], image_shapes: ImageSizes
     ) -> list[Fields]:
-        scores = [logits.sigmoid() for logits in head_outputs["cls_logits"]]
-        deltas, decode = head_outputs["bbox_regression"], self.box_coder.decode_single
-        return _detect_in_pyramid(self, scores, deltas, anchors, decode, image_shapes)
+        decode = self.box_coder.decode_single
+        return _detect_in_pyramid(self, head_outputs, anchors, decode, image_shapes)
 
 
 @stored_as("detection_ops._models")
@@ -49,10 +50,7 @@ class AcceleratedFCOS(EagerModule, FCOS):
     def postprocess_detections(
         self, head_outputs: dict[str, Levels], anchors: list[Levels], image_shapes: ImageSizes
     ) -> list[Fields]:
-        levels = zip(head_outputs["cls_logits"], head_outputs["bbox_ctrness"], strict=True)
-        scores = [(logits.sigmoid() * centred.sigmoid()).sqrt() for logits, centred in levels]
-        deltas, decode = head_outputs["bbox_regression"], self.box_coder.decode
-        return _detect_in_pyramid(self, scores, deltas, anchors, decode, image_shapes)
+        return _detect_in_pyramid(self, head_outputs, anchors, self.box_coder.decode, image_shapes)
 
 
 @stored_as("detection_ops._models")
@@ -79,12 +77,38 @@ class AcceleratedSSD(EagerModule, SSD):
         deltas = head_outputs["bbox_regression"]
         boxes = self.box_coder.decode_single(deltas.flatten(0, 1), torch.cat(image_anchors))
         boxes = clipped(boxes.view_as(deltas), image_shapes)
-        scores = head_outputs["cls_logits"].softmax(-1)[..., 1:]  # class 0 is the background
-        scores = scores.nan_to_num(-math.inf)  # `topk` would rank NaN first
-        scores, rows = scores.topk(min(self.topk_candidates, scores.shape[1]), 1, sorted=False)
-        boxes = rows_of(boxes, rows.flatten(1)).view(*rows.shape, 4)
-        found = suppress(boxes, scores, self.score_thresh, self.nms_thresh, self.detections_per_img)
-        return _as_results(found._replace(labels=found.labels + 1))
+        return _as_results(suppress_each_class(self, boxes, head_outputs["cls_logits"]))
+
+
+def suppress_each_class(model: SSD, boxes: Tensor, logits: Tensor) -> Detections:
+    """SSD's detections, from each class's best of [B, N, 4] clipped boxes."""
+    scores = logits.softmax(-1)[..., 1:]
+    scores = scores.nan_to_num(-math.inf)  # `topk` would rank NaN first
+    scores, rows = scores.topk(min(model.topk_candidates, scores.shape[1]), 1, sorted=False)
+    boxes = rows_of(boxes, rows.flatten(1)).view(*rows.shape, 4)
+    found = suppress(boxes, scores, model.score_thresh, model.nms_thresh, model.detections_per_img)
+    return counting_background(found)
+
+
+def best_of_each_level(model: RetinaNet | FCOS, head_outputs: dict[str, Levels]) -> Levels:
+    """The deltas, scores, labels and anchors' rows of the candidates. Padding has label -1."""
+    best, rows, start = [], [], 0
+    for level, deltas in enumerate(head_outputs["bbox_regression"]):
+        scores = head_outputs["cls_logits"][level].sigmoid()
+        if isinstance(model, FCOS):
+            scores = (scores * head_outputs["bbox_ctrness"][level].sigmoid()).sqrt()
+        # NMS that drops nothing is a top-k above a threshold, and carries the deltas along.
+        best.append(
+            suppress(deltas, scores, model.score_thresh, ANY_OVERLAP, model.topk_candidates)
+        )
+        rows.append(best[-1].indices + start)
+        start += scores.shape[1]
+    return [
+        torch.cat([level.boxes for level in best], 1),
+        torch.cat([level.scores for level in best], 1),
+        torch.cat([level.labels for level in best], 1),
+        torch.cat(rows, 1).clamp(min=0),
+    ]
 
 
 def _has_boxes(target: Fields) -> bool:
@@ -100,36 +124,22 @@ def _match_each(
 
 def _detect_in_pyramid(
     model: RetinaNet | FCOS,
-    scores: Levels,
-    deltas: Levels,
+    head_outputs: dict[str, Levels],
     anchors: list[Levels],
     decode: Callable[[Tensor, Tensor], Tensor],
     image_sizes: ImageSizes,
 ) -> list[Fields]:
     """Takes each level's best candidates, decodes those alone, and suppresses them together."""
-    best, rows, start = [], [], 0
-    for level_deltas, level_scores in zip(deltas, scores, strict=True):
-        # NMS that drops nothing is a top-k above a threshold, and carries the deltas along.
-        best.append(
-            suppress(
-                level_deltas, level_scores, model.score_thresh, math.inf, model.topk_candidates
-            )
-        )
-        rows.append(best[-1].indices + start)
-        start += level_scores.shape[1]
-    best_deltas = torch.cat([level.boxes for level in best], 1)
-    best_scores = torch.cat([level.scores for level in best], 1)
-    labels = torch.cat([level.labels for level in best], 1)
-
-    all_anchors = torch.cat([level for image in anchors for level in image]).view(-1, start, 4)
-    best_anchors = rows_of(all_anchors, torch.cat(rows, 1).clamp(min=0))
-    boxes = decode(best_deltas.flatten(0, 1), best_anchors.flatten(0, 1)).view_as(best_deltas)
+    deltas, scores, labels, rows = best_of_each_level(model, head_outputs)
+    all_anchors = torch.cat([level for image in anchors for level in image])
+    best_anchors = rows_of(all_anchors.view(len(anchors), -1, 4), rows)
+    boxes = decode(deltas.flatten(0, 1), best_anchors.flatten(0, 1)).view_as(deltas)
     found = suppress_in_groups(
         clipped(boxes, image_sizes),
-        best_scores,
+        scores,
         labels >= 0,
         labels,
-        scores[0].shape[2],
+        head_outputs["cls_logits"][0].shape[2],
         model.nms_thresh,
         model.detections_per_img,
     )

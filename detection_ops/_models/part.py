@@ -1,4 +1,4 @@
-"""What the accelerated parts share: their refusal of TorchScript, and a test for users' patches."""
+"""What the accelerated parts share: refusals to be captured, and a test for users' patches."""
 
 from __future__ import annotations
 
@@ -24,15 +24,25 @@ def refuse_tracing() -> None:
         raise RuntimeError(_NO_TORCHSCRIPT)
 
 
+def refuse_exporting() -> None:
+    """The exporter would fail later, on a count of boxes that it cannot know."""
+    if torch.compiler.is_exporting():
+        raise RuntimeError(
+            "an accelerated R-CNN cannot be exported, as its shapes depend on the images: "
+            "export detection_ops.StaticDetector(model)"
+        )
+
+
 def is_stock(function: object) -> bool:
-    """Whether torchvision defined it. A wrapper can copy `__module__`, but not the globals."""
-    return _home(function).startswith("torchvision.")
+    """Whether torchvision defined it."""
+    return home_of(function).startswith("torchvision.")
 
 
 def is_ours(function: object) -> bool:
     """Whether this package defined it, so that no user has replaced it on a class or an object."""
-    return _home(function).startswith("detection_ops.")
+    return home_of(function).startswith("detection_ops.")
 
 
-def _home(function: object) -> str:
+def home_of(function: object) -> str:
+    """The module that defined it. A wrapper can copy `__module__`, but not the globals."""
     return str(getattr(function, "__globals__", {}).get("__name__"))

@@ -35,7 +35,7 @@ class AcceleratedMultiScaleRoIAlign(EagerModule, poolers.MultiScaleRoIAlign):
         elif scales != earlier and isinstance(mapper, poolers.LevelMapper):
             mapper.k_min, mapper.k_max = _level_range(scales)
         pooled: Tensor
-        if not _chooses_our_levels(mapper, scales):
+        if not chooses_our_levels(mapper, scales):
             pooled = super().forward(x, boxes, image_shapes)
             return pooled
         pooled = multilevel_roi_align(
@@ -55,12 +55,16 @@ def _level_range(scales: list[float]) -> tuple[int, int]:
     return int(-math.log2(scales[0])), int(-math.log2(scales[-1]))
 
 
-def _chooses_our_levels(mapper: poolers.LevelMapper, scales: list[float]) -> bool:
-    """Whether it has our formula, and a map for every level. Stock gives zeros for a gap."""
-    finest, coarsest = _level_range(scales)
+def chooses_our_levels(mapper: poolers.LevelMapper, scales: list[float]) -> bool:
+    """Whether it has our formula, and a map for every level."""
     return (
         is_stock(type(mapper).__call__)
-        and (mapper.k_min, mapper.k_max, mapper.eps) == (finest, coarsest, 1e-6)
-        and coarsest - finest < len(scales)
-        and list(scales) == sorted(scales, reverse=True)
+        and (mapper.k_min, mapper.k_max, mapper.eps) == (*_level_range(scales), 1e-6)
+        and has_every_level(scales)
     )
+
+
+def has_every_level(scales: list[float]) -> bool:
+    """Whether the maps are finest first, with no gap. Stock gives zeros for a gap."""
+    finest, coarsest = _level_range(scales)
+    return coarsest - finest < len(scales) and list(scales) == sorted(scales, reverse=True)

@@ -15,13 +15,13 @@ from detection_ops._models.host import true_indices, unpadded
 from detection_ops._models.keypoints import locate_keypoints
 from detection_ops._models.losses import box_losses, mask_loss
 from detection_ops._models.matching import labelled, match, sample
-from detection_ops._models.part import EagerModule, is_stock
+from detection_ops._models.part import EagerModule, is_stock, refuse_exporting
 from detection_ops._models.suppression import ImageSizes, clipped, large_enough, suppress
 from detection_ops._runtime.naming import stored_as
 
 Fields = dict[str, Tensor]
 
-_LEAST_SIDE = 0.01  # of a detection, in pixels
+LEAST_SIDE = 0.01  # of a detection, in pixels
 
 # What `forward` does without. Users change a loss by assigning to these names in torchvision.
 _BYPASSED = (
@@ -42,6 +42,7 @@ class AcceleratedRoIHeads(EagerModule, stock.RoIHeads):
         image_shapes: ImageSizes,
         targets: list[Fields] | None = None,
     ) -> Any:
+        refuse_exporting()
         # The stock pass calls users' functions, and explains what is wrong with the targets.
         unpatched = all(is_stock(getattr(stock, name)) for name in _BYPASSED)
         if unpatched and all(map(self._has_usual_types, targets or [])):
@@ -79,7 +80,7 @@ class AcceleratedRoIHeads(EagerModule, stock.RoIHeads):
         fused = can_fuse_detections(coder, scores, box_regression, proposals)
         candidates = detection_candidates if fused else _candidates_step_by_step
         boxes, scores = candidates(
-            coder, scores, box_regression, proposals, image_shapes, _LEAST_SIDE
+            coder, scores, box_regression, proposals, image_shapes, LEAST_SIDE
         )
         found = suppress(boxes, scores, self.score_thresh, self.nms_thresh, self.detections_per_img)
         return tuple(unpadded(found.counts, found.boxes, found.scores, found.labels))

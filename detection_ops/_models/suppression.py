@@ -15,10 +15,21 @@ from detection_ops._ops.boxes.nms import batched_nms
 ImageSizes = Sequence[tuple[int, int]]
 
 
-def clipped(boxes: Tensor, image_sizes: ImageSizes) -> Tensor:
-    """[B, ..., 4] boxes, each within its own image."""
-    corners = [[width, height] * 2 for height, width in image_sizes]
-    limits = upload(corners, boxes.dtype, boxes.device).view(-1, *[1] * (boxes.dim() - 2), 4)
+# Scores are probabilities, so these do what infinities would. An AOTInductor package stores an op's
+# arguments as JSON, which has none.
+ANY_SCORE = -1.0
+ANY_OVERLAP = 2.0
+
+
+def clipped(boxes: Tensor, image_sizes: ImageSizes | Tensor) -> Tensor:
+    """[B, ..., 4] boxes, each within its own image's (height, width)."""
+    if isinstance(image_sizes, Tensor):
+        heights, widths = image_sizes.unbind(1)
+        limits = torch.stack([widths, heights] * 2, 1).to(boxes.dtype)
+    else:
+        corners = [[width, height] * 2 for height, width in image_sizes]
+        limits = upload(corners, boxes.dtype, boxes.device)
+    limits = limits.view(-1, *[1] * (boxes.dim() - 2), 4)
     return boxes.clamp(min=0).minimum(limits)
 
 
@@ -46,6 +57,11 @@ def suppress(
     )
 
 
+def counting_background(found: Detections) -> Detections:
+    """For scores that left out class 0. The padding stays -1."""
+    return found._replace(labels=found.labels + (found.labels >= 0))
+
+
 def suppress_in_groups(
     boxes: Tensor,
     scores: Tensor,
@@ -58,10 +74,23 @@ def suppress_in_groups(
     """`batched_nms` of each image's `wanted` boxes. They are [B, N, 4], and the others [B, N]."""
     if _is_free_to_read(boxes):
         return _suppress_each_image(boxes, scores, wanted, groups, iou_threshold, limit)
-    # A table of scores by group costs a GPU less than waiting for each image would.
+    # The table costs a GPU less than waiting for each image would.
+    return suppress_by_table(boxes, scores, wanted, groups, group_count, iou_threshold, limit)
+
+
+def suppress_by_table(
+    boxes: Tensor,
+    scores: Tensor,
+    wanted: Tensor,
+    groups: Tensor,
+    group_count: int,
+    iou_threshold: float,
+    limit: int | None,
+) -> Detections:
+    """`suppress_in_groups` in fixed shapes, through a table of scores by group."""
     member = groups[..., None] == torch.arange(group_count, device=groups.device)
     table = scores[..., None].where(member & wanted[..., None], -math.inf)
-    return suppress(boxes, table, -math.inf, iou_threshold, limit)
+    return suppress(boxes, table, ANY_SCORE, iou_threshold, limit)
 
 
 def _is_free_to_read(tensor: Tensor) -> bool:

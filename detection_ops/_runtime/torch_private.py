@@ -182,15 +182,17 @@ def _try_hooks() -> bool:
     return len(module._forward_hooks) == len(module._forward_pre_hooks) == 1
 
 
+def has_own_forward_hooks(module: nn.Module) -> bool:
+    """False if PyTorch does not say."""
+    return _HOOKS.works and bool(module._forward_hooks or module._forward_pre_hooks)
+
+
 def may_have_forward_hooks(module: nn.Module) -> bool:
     if not _HOOKS.works:
         return True
     everywhere = nn.modules.module
-    return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or everywhere._global_forward_hooks
-        or everywhere._global_forward_pre_hooks
+    return has_own_forward_hooks(module) or bool(
+        everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks
     )
 
 

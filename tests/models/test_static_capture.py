@@ -1,0 +1,124 @@
+"""A captured `StaticDetector` gives the stock model's results, on images that it has not seen."""
+
+import io
+
+import pytest
+import torch
+from torch.export import Dim
+
+import detection_ops as ops
+from tests.deployment import runtimes
+from tests.models.detectors import each_kind
+from tests.models.static import assert_detects_as_stock, batch_of, discerning, images_of
+from tests.support.modes import on_gpu_wait
+
+pytestmark = pytest.mark.compile
+
+ONE_SIZE = ["xx", "x-", "--"]
+ANY_SIZE = ["x-x", "--", "x", "-", "xxxx"]
+IN_FLOAT32 = {"rtol": 1e-4, "atol": 1e-3}
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler_and_full_precision():
+    torch.compiler.reset()
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+def example_for(model):
+    return batch_of(model, images_of(model, "xx"))
+
+
+def free_batch():
+    batch = Dim("batch", max=64)
+    return {0: batch}, {0: batch}
+
+
+def exported(model):
+    static = ops.StaticDetector(model)
+    return torch.export.export(static, example_for(model), dynamic_shapes=free_batch())
+
+
+@pytest.mark.cuda
+@each_kind
+def test_one_cuda_graph(kind):
+    model = discerning(kind, "cuda")
+    static, inputs = ops.StaticDetector(model), example_for(model)
+    with on_gpu_wait("error"):
+        static(*inputs)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = static(*inputs)
+
+    def replay(images, sizes):
+        inputs[0].copy_(images.flip(0))  # so that the sizes are new too
+        inputs[1].copy_(sizes.flip(0))
+        graph.replay()
+        return {name: field.flip(0) for name, field in found.items()}
+
+    assert_detects_as_stock(replay, model, ONE_SIZE, **IN_FLOAT32)
+
+
+@each_kind
+def test_torch_compile_makes_one_graph(kind):
+    model = discerning(kind)
+    compiled = torch.compile(ops.StaticDetector(model), fullgraph=True, backend="eager")
+    compiled(*example_for(model))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_detects_as_stock(compiled, model, ONE_SIZE, **IN_FLOAT32)
+
+
+@pytest.mark.cuda
+@each_kind
+def test_inductor_with_cuda_graphs(kind):
+    model = discerning(kind, "cuda")
+    compiled = torch.compile(ops.StaticDetector(model), fullgraph=True, mode="reduce-overhead")
+    assert_detects_as_stock(compiled, model, ONE_SIZE * 2, **IN_FLOAT32)
+
+
+@each_kind
+def test_torch_export_with_a_free_batch_size(kind, device):
+    model, file = discerning(kind, device), io.BytesIO()
+    torch.export.save(exported(model), file)
+    assert_detects_as_stock(torch.export.load(file).module(), model, ANY_SIZE, **IN_FLOAT32)
+
+
+@pytest.mark.cuda  # on the CPU, the C++ example's test compiles one
+@each_kind
+def test_an_aotinductor_package(kind, tmp_path):
+    model, path = discerning(kind, "cuda"), str(tmp_path / "detector.pt2")
+    torch._inductor.aoti_compile_and_package(exported(model), package_path=path)
+    package = torch._inductor.aoti_load_package(path)
+    assert_detects_as_stock(package, model, ANY_SIZE, **IN_FLOAT32)
+
+
+@each_kind
+def test_onnx(kind):
+    onnx = pytest.importorskip("onnx")
+    pytest.importorskip("onnxscript")
+    model = discerning(kind)
+    static, example = ops.StaticDetector(model), example_for(model)
+    names = list(static(*example))
+    proto = torch.onnx.export(
+        static, example, dynamic_shapes=free_batch(), output_names=names, verbose=False
+    ).model_proto
+    onnx.checker.check_model(proto, full_check=True)
+    assert {node.domain for node in proto.graph.node} == {""}
+    assert not proto.functions
+
+    for load in (runtimes.onnx_runtime, runtimes.openvino):
+
+        def run(*inputs, infer=load(proto)):  # noqa: B008
+            outputs = infer([tensor.numpy() for tensor in inputs])
+            return dict(zip(names, map(torch.from_numpy, outputs), strict=True))
+
+        assert_detects_as_stock(run, model, ANY_SIZE, **IN_FLOAT32)
+
+
+@pytest.mark.parametrize("export", [torch.export.export, torch.onnx.export])
+def test_exporting_an_accelerated_rcnn_points_here(export):
+    pytest.importorskip("onnxscript")
+    model = ops.accelerate(discerning("mask"))
+    with pytest.raises(RuntimeError, match=r"export detection_ops.StaticDetector\(model\)"):
+        export(model, (images_of(model, "x"),))
