@@ -9,6 +9,7 @@ from torchvision.models import detection
 
 import detection_ops as ops
 from tests.docs.pages import run
+from tests.models.static import batch_of, discerning, images_of
 from tests.support.inputs import clustered_boxes, dense_head, noise, random_groups, random_rois
 from tests.support.processes import ROOT
 
@@ -79,6 +80,18 @@ def _torchvision_detector(count, device):
     return {"model": detection.ssdlite320_mobilenet_v3_large(weights_backbone=None, num_classes=2)}
 
 
+def _static_detector(count, device):
+    model = discerning("mask", device)
+    images, sizes = batch_of(model, images_of(model, "xx" if count else "--"))
+    return {
+        "model": model,
+        "images": images,
+        "image_sizes": sizes,
+        "next_images": images.flip(0),
+        "next_sizes": sizes.flip(0),
+    }
+
+
 class _SecondStage(torch.nn.Module):
     def forward(self, features, boxes, scores):
         return ops.roi_align(features, [boxes[ops.nms(boxes, scores, 0.5)]], 2)
@@ -125,8 +138,10 @@ def _rotated_pairs(count, device):
 _OWN = {
     "README": _torchvision_detector,
     "models": _torchvision_detector,
+    "models#one-graph": _static_detector,
     "benchmarks": _benchmark_configs,
     "deployment": _model_to_export,
+    "deployment#a-whole-detector": _static_detector,
     "deployment#compiling-and-exporting": _exported_file,
     "deployment#torchfunc": _samples,
     "migration#a-box-heads-post-processing": box_head,

@@ -35,6 +35,8 @@ def untrained_models(monkeypatch):
 @pytest.mark.parametrize("count", [40, 0], ids=["ordinary", "empty"])
 @pytest.mark.parametrize("section", [name for name in SECTIONS if name not in IN_OWN_PROCESS])
 def test_it_runs(section, count, device):
+    if device == "cpu" and "CUDAGraph" in str(SECTIONS[section]):
+        pytest.skip("it captures a CUDA graph")
     run(section, device, **assumed_by(section, count, device))
 
 
