@@ -1,4 +1,4 @@
-"""Whole detectors, after `accelerate` and as they come.
+"""Whole detectors, after `accelerate` or as one graph, and as they come.
 
 In half precision scores tie, and one rounding can change what NMS keeps and what training then
 samples. So the checks show only that the same job is done. The tests compare exactly, in float64.
@@ -18,11 +18,11 @@ from msgspec import field
 from torch import Tensor, nn
 from torchvision.models import detection
 
-from benchmarks import transformers_models
+from benchmarks import one_graph, transformers_models
 from benchmarks.harness.checks import Check, Deferred, WrongResultError
 from benchmarks.harness.implementations import LIBRARIES
 from benchmarks.harness.proposals import Boxes, draw_proposals
-from benchmarks.harness.results import BASELINE, OURS, Device
+from benchmarks.harness.results import BASELINE, BASELINE_NHWC, OURS, Device
 from benchmarks.harness.workload import (
     Case,
     Count,
@@ -65,7 +65,7 @@ class Model(SingleRow):
     architecture: Architecture
     images: Count
     image_size: ImageSize
-    mode: Literal["inference", "training"] = "inference"
+    mode: Literal["inference", "training", "one graph"] = "inference"
     autocast: dict[Device, Literal["float16", "bfloat16"]] = field(default_factory=dict)
     classes: Count | None = None  # default: the builder's, or 80 for transformers
     candidates: Count = 1000  # in inference, the scores for each image that pass the cut
@@ -80,6 +80,8 @@ class Model(SingleRow):
             and self.architecture != "deformable_detr"
         ):
             raise ValueError("mode: of transformers' models, only deformable_detr is trained")
+        if self.mode == "one graph" and not self.architecture.startswith(one_graph.FAMILIES):
+            raise ValueError(f"mode: one graph is for {', '.join(one_graph.FAMILIES)}")
 
     @property
     def of_transformers(self) -> bool:
@@ -101,6 +103,8 @@ class Model(SingleRow):
         return ModelInputs(self, images, moved)
 
     def case(self, inputs: ModelInputs, variant: Variant, seed: int) -> Case:
+        if self.mode == "one graph":
+            return _one_graph_case(inputs, seed)
         builders = {
             name: partial(step, model, inputs, seed) for name, model in build(inputs, seed).items()
         }
@@ -119,6 +123,24 @@ class ModelInputs:
     spec: Model
     images: list[Tensor]
     targets: list[dict[str, Tensor]]  # none in inference, or for transformers
+
+
+def _one_graph_case(inputs: ModelInputs, seed: int) -> Case:
+    """Ours has its weights in the type that the stock model's autocast computes in."""
+    torch.manual_seed(seed)
+    model = _build_detector(inputs)
+    dtype = getattr(torch, inputs.spec.autocast.get(_device(inputs), "float32"))
+    builders = {
+        OURS: partial(one_graph.step, model, inputs.images, dtype),
+        BASELINE: partial(step, model, inputs, seed),
+        BASELINE_NHWC: partial(step, one_graph.channels_last(model), inputs, seed),
+    }
+
+    def check() -> Check:
+        compare = DetectionsCheck(builders[BASELINE]()(), inputs)
+        return lambda found, ours: compare(one_graph.unpadded(found) if ours else found, ours)
+
+    return Case("model", len(inputs.images), None, Deferred(check), builders)
 
 
 def _target(spec: Model, rng: torch.Generator) -> dict[str, Tensor]:
@@ -194,8 +216,12 @@ def _detector_step(model: nn.Module, inputs: ModelInputs) -> Callable[[], list[T
     return train if model.training else infer
 
 
+def _device(inputs: ModelInputs) -> Any:
+    return inputs.images[0].device.type
+
+
 def _autocast(inputs: ModelInputs) -> AbstractContextManager[object]:
-    device: Any = inputs.images[0].device.type
+    device = _device(inputs)
     dtype = inputs.spec.autocast.get(device)
     return torch.autocast(device, getattr(torch, dtype or "bfloat16"), enabled=dtype is not None)
 

@@ -109,6 +109,8 @@ def main(argv: list[str] | None = None) -> None:
     for row in config.load_rows([args.config]):
         if not (isinstance(row.workload, models.Model) and args.filter.search(row.name)):
             continue
+        if row.workload.mode == "one graph":  # a replay has no stages
+            continue
         inputs = row.inputs(device)
         pair = models.build(inputs, 0)
         columns = [profile(model, models.step(model, inputs, 0), device) for model in pair.values()]

@@ -1,4 +1,5 @@
-# torchvision's detectors as a whole, with random weights, after `accelerate` and as they come.
+# torchvision's detectors as a whole, with random weights, after `accelerate` or as one CUDA graph,
+# and as they come.
 format_version: 1
 
 model:
@@ -14,6 +15,17 @@ model:
     <<: *detector
     architecture: maskrcnn_resnet50_fpn
     speedup: {cuda: {target: 7}}
+
+  fasterrcnn one graph:
+    <<: *detector
+    mode: one graph
+    speedup: {cuda: {target: 3, goal: 4}}
+
+  maskrcnn one graph:
+    <<: *detector
+    architecture: maskrcnn_resnet50_fpn
+    mode: one graph
+    speedup: {cuda: {target: 13, goal: 17}}
 
   maskrcnn training step:
     <<: *detector

@@ -15,6 +15,7 @@ from matplotlib.patches import Patch
 from benchmarks.harness.report import format_seconds, format_speedup
 from benchmarks.harness.results import (
     BASELINE,
+    BASELINE_NHWC,
     DEFORMOPS,
     ONNX_RUNTIME,
     OPENVINO,
@@ -39,7 +40,7 @@ _COLOURS = (
     "#8c6248",
     "#a3a9b3",
 )
-_PEER_MARKERS = {ONNX_RUNTIME: "D", OPENVINO: "o", DEFORMOPS: "s"}
+_PEER_MARKERS = {ONNX_RUNTIME: "D", OPENVINO: "o", DEFORMOPS: "s", BASELINE_NHWC: "^"}
 _INK, _MUTED, _GRID = "#1f2328", "#656d76", "#e6e8eb"
 _TICKS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000)
 _WORKLOAD_GAP = 0.45  # in rows

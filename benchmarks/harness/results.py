@@ -21,7 +21,13 @@ BASELINE = "torchvision"
 ONNX_RUNTIME = "onnxruntime"
 OPENVINO = "openvino"
 DEFORMOPS = "deformops"
-PEER_TITLES = {ONNX_RUNTIME: "ONNX Runtime", OPENVINO: "OpenVINO", DEFORMOPS: "deformops"}
+BASELINE_NHWC = "torchvision_nhwc"  # a stock model in channels-last
+PEER_TITLES = {
+    ONNX_RUNTIME: "ONNX Runtime",
+    OPENVINO: "OpenVINO",
+    DEFORMOPS: "deformops",
+    BASELINE_NHWC: "Channels-last",
+}
 ZEROS = "fill"  # no implementation: `zeros()` of the output's shape and type
 YARDSTICK = "yardstick"  # nor is this one: another call of our own, which the row names
 
