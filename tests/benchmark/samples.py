@@ -148,3 +148,12 @@ model:
     image_size: [64, 80]
     mode: training
 """
+ONE_GRAPH = """\
+model:
+  masks:
+    architecture: maskrcnn_resnet50_fpn
+    images: 1
+    image_size: [32, 40]
+    candidates: 4
+    mode: one graph
+"""

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import detection_ops
-from tests.benchmark.samples import BOX_OPS, CLIFFS, MODELS, PASTE
+from tests.benchmark.samples import BOX_OPS, CLIFFS, MODELS, ONE_GRAPH, PASTE
 
 pytest.importorskip("msgspec")
 pytest.importorskip("torchvision")
@@ -118,6 +118,14 @@ def test_models_are_checked_and_timed(bench, tiny, device):
     status, rows = bench(device=device)
     assert status == 0
     assert [(row["failures"], len(row["measurements"])) for row in rows.values()] == [({}, 2)] * 2
+
+
+def test_one_graph_is_timed_beside_both_layouts_of_the_stock_model(bench, tiny, device):
+    tiny.write_text(ONE_GRAPH)
+    status, rows = bench("--min-repeats", "1", device=device)
+    assert status == 0
+    timed = list(rows["model masks"]["measurements"])
+    assert timed == ["detection_ops", "torchvision", "torchvision_nhwc"]
 
 
 def test_stages_share_out_a_models_operations(tiny, monkeypatch, capsys):

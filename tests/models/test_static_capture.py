@@ -1,9 +1,11 @@
 """A captured `StaticDetector` gives the stock model's results, on images that it has not seen."""
 
+import functools
 import io
 
 import pytest
 import torch
+from torch._dynamo.utils import counters
 from torch.export import Dim
 
 import detection_ops as ops
@@ -18,10 +20,14 @@ ONE_SIZE = ["xx", "x-", "--"]
 ANY_SIZE = ["x-x", "--", "x", "-", "xxxx"]
 IN_FLOAT32 = {"rtol": 1e-4, "atol": 1e-3}
 
+# Inductor takes long to compile for the CPU, where the C++ example's test runs a package.
+on_cuda_alone = pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.cuda)])
+
 
 @pytest.fixture(autouse=True)
 def fresh_compiler_and_full_precision():
     torch.compiler.reset()
+    counters.clear()
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
 
@@ -30,14 +36,12 @@ def example_for(model):
     return batch_of(model, images_of(model, "xx"))
 
 
-def free_batch():
-    batch = Dim("batch", max=64)
-    return {0: batch}, {0: batch}
-
-
-def exported(model):
+@functools.cache
+def exported(kind, device):
+    """A model, and its program for any batch size."""
+    model, batch = discerning(kind, device), {0: Dim("batch", max=64)}
     static = ops.StaticDetector(model)
-    return torch.export.export(static, example_for(model), dynamic_shapes=free_batch())
+    return model, torch.export.export(static, example_for(model), dynamic_shapes=(batch, batch))
 
 
 @pytest.mark.cuda
@@ -69,51 +73,55 @@ def test_torch_compile_makes_one_graph(kind):
         assert_detects_as_stock(compiled, model, ONE_SIZE, **IN_FLOAT32)
 
 
-@pytest.mark.cuda
+@on_cuda_alone
 @each_kind
-def test_inductor_with_cuda_graphs(kind):
-    model = discerning(kind, "cuda")
+def test_inductor_with_cuda_graphs(kind, device):
+    model = discerning(kind, device)
     compiled = torch.compile(ops.StaticDetector(model), fullgraph=True, mode="reduce-overhead")
     assert_detects_as_stock(compiled, model, ONE_SIZE * 2, **IN_FLOAT32)
+    assert device == "cpu" or counters["inductor"]["cudagraph_skips"] == 0
 
 
 @each_kind
 def test_torch_export_with_a_free_batch_size(kind, device):
-    model, file = discerning(kind, device), io.BytesIO()
-    torch.export.save(exported(model), file)
+    (model, program), file = exported(kind, device), io.BytesIO()
+    torch.export.save(program, file)
     assert_detects_as_stock(torch.export.load(file).module(), model, ANY_SIZE, **IN_FLOAT32)
 
 
-@pytest.mark.cuda  # on the CPU, the C++ example's test compiles one
+@on_cuda_alone
 @each_kind
-def test_an_aotinductor_package(kind, tmp_path):
-    model, path = discerning(kind, "cuda"), str(tmp_path / "detector.pt2")
-    torch._inductor.aoti_compile_and_package(exported(model), package_path=path)
+def test_an_aotinductor_package(kind, device, tmp_path):
+    (model, program), path = exported(kind, device), str(tmp_path / "detector.pt2")
+    torch._inductor.aoti_compile_and_package(program, package_path=path)
     package = torch._inductor.aoti_load_package(path)
     assert_detects_as_stock(package, model, ANY_SIZE, **IN_FLOAT32)
 
 
-@each_kind
-def test_onnx(kind):
+@functools.cache
+def in_onnx(kind):
     onnx = pytest.importorskip("onnx")
     pytest.importorskip("onnxscript")
-    model = discerning(kind)
-    static, example = ops.StaticDetector(model), example_for(model)
-    names = list(static(*example))
-    proto = torch.onnx.export(
-        static, example, dynamic_shapes=free_batch(), output_names=names, verbose=False
-    ).model_proto
+    model, program = exported(kind, "cpu")
+    names = list(ops.StaticDetector(model)(*example_for(model)))
+    proto = torch.onnx.export(program, output_names=names, verbose=False).model_proto
     onnx.checker.check_model(proto, full_check=True)
+    return model, proto
+
+
+@each_kind
+@pytest.mark.parametrize("runtime", [runtimes.onnx_runtime, runtimes.openvino])
+def test_onnx_in_standard_operators(kind, runtime):
+    model, proto = in_onnx(kind)
     assert {node.domain for node in proto.graph.node} == {""}
     assert not proto.functions
+    infer, names = runtime(proto), [output.name for output in proto.graph.output]
 
-    for load in (runtimes.onnx_runtime, runtimes.openvino):
+    def run(*inputs):
+        outputs = infer([tensor.numpy() for tensor in inputs])
+        return dict(zip(names, map(torch.from_numpy, outputs), strict=True))
 
-        def run(*inputs, infer=load(proto)):  # noqa: B008
-            outputs = infer([tensor.numpy() for tensor in inputs])
-            return dict(zip(names, map(torch.from_numpy, outputs), strict=True))
-
-        assert_detects_as_stock(run, model, ANY_SIZE, **IN_FLOAT32)
+    assert_detects_as_stock(run, model, ANY_SIZE, **IN_FLOAT32)
 
 
 @pytest.mark.parametrize("export", [torch.export.export, torch.onnx.export])

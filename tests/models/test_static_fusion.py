@@ -1,6 +1,7 @@
 """The fused blocks that `StaticDetector` runs in half precision, against the modules themselves."""
 
 import copy
+import math
 from collections import Counter
 
 import pytest
@@ -12,7 +13,6 @@ import detection_ops as ops
 from tests.models.detectors import detection, images_for, torchvision
 from tests.models.static import assert_as_stock, stock_results, with_varied_norms
 from tests.support.inputs import NHWC, noise
-from tests.support.modes import deterministic
 
 fusion = pytest.importorskip("detection_ops._models.static.fusion")
 resnet = torchvision.models.resnet
@@ -126,8 +126,11 @@ def test_cudnn_rounds_no_worse_than_the_modules(dtype, autocast):
     exact = copy.deepcopy(module).double()(images.double())
     if not autocast:
         module, images = module.to(dtype), images.to(dtype)
-    # cuDNN is handed its unwritten output as an operand, which is then NaN.
-    with torch.autocast("cuda", dtype, enabled=autocast), deterministic():
+    # cuDNN is handed its unwritten output as an operand, so leave NaN in the allocator's blocks.
+    torch.cuda.empty_cache()
+    stale = [torch.full([2**18], math.nan, dtype=dtype, device="cuda") for _ in range(64)]
+    del stale
+    with torch.autocast("cuda", dtype, enabled=autocast):
         run = fusion.runner_for(module, images)
         assert isinstance(run, fusion.Fuser)
         fused, plain = run(module, images), module(images)
