@@ -69,22 +69,26 @@ class StaticDetector(nn.Module):
             `boxes`, `scores`, `labels` and `counts`, padded as by `multiclass_nms`. Mask R-CNN adds
             [B, D, 1, h, w] `masks`, and Keypoint R-CNN [B, D, K, h, w] `keypoint_heatmaps`.
         """
-        from detection_ops._models.static import detect
-
         self._check(images, image_sizes)
-        height, width = images.shape[2:]
         with torch.no_grad():
-            batch = self._normalized(images, image_sizes)
-            if image_sizes is None:
-                sides = [
-                    images.new_full(images.shape[:1], n, dtype=torch.int64) for n in (height, width)
-                ]
-                image_sizes = torch.stack(sides, 1)
-            canvas = (height, width) if self.paste else None
-            return detect(self.model, batch, image_sizes, self.cell_anchors, canvas)
+            if images.shape[0] == 0:  # which torchvision's heads cannot take
+                found = self._detect(images.new_zeros(1, *images.shape[1:]), None)
+                return {name: field[:0] for name, field in found.items()}
+            return self._detect(images, image_sizes)
 
     def extra_repr(self) -> str:
         return f"paste={self.paste}"
+
+    def _detect(self, images: Tensor, image_sizes: Tensor | None) -> dict[str, Tensor]:
+        from detection_ops._models.static import detect
+
+        batch = self._normalized(images, image_sizes)
+        count, _, height, width = images.shape
+        if image_sizes is None:
+            sides = [images.new_full([count], side, dtype=torch.int64) for side in (height, width)]
+            image_sizes = torch.stack(sides, 1)
+        canvas = (height, width) if self.paste else None
+        return detect(self.model, batch, image_sizes, self.cell_anchors, canvas)
 
     def _normalized(self, images: Tensor, image_sizes: Tensor | None) -> Tensor:
         """As the model's transform leaves them: it pads with zeros after normalising."""
@@ -111,6 +115,8 @@ class StaticDetector(nn.Module):
         if images.dim() != 4 or (channels != 1 and images.shape[1] not in (1, channels)):
             shape = list(images.shape)
             raise ValueError(f"{_NAME}: images must be [B, {channels}, H, W], got {shape}")
+        if images.shape[2] == 0 or images.shape[3] == 0:
+            raise ValueError(f"{_NAME}: images must have pixels, got {list(images.shape)}")
         if image_sizes is None:
             return
         if check.tensor(_NAME, "image_sizes", image_sizes).shape != (images.shape[0], 2):

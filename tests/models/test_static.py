@@ -50,6 +50,23 @@ def test_images_that_fill_the_batch_need_no_sizes_or_padding(kind):
     assert_as_stock(ops.StaticDetector(model)(torch.stack(images)), stock_results(model, images))
 
 
+@each_kind
+def test_no_images(kind):
+    model = detector(kind)
+    static, (images, sizes) = ops.StaticDetector(model), batch_of(model, images_of(model, "x"))
+    expected = {name: field[:0] for name, field in static(images, sizes).items()}
+    assert_equal(static(images[:0], sizes[:0]), expected)
+
+
+def test_heat_maps_give_the_stock_keypoints():
+    model = detector("keypoint")
+    images = images_of(model, "x")
+    found, (expected,) = ops.StaticDetector(model)(*batch_of(model, images)), detect(model, images)
+    rows = (found[name][0, : found["counts"][0]] for name in ("keypoint_heatmaps", "boxes"))
+    points = detection.roi_heads.heatmaps_to_keypoints(*rows)
+    torch.testing.assert_close(points, (expected["keypoints"], expected["keypoints_scores"]))
+
+
 def test_pasted_masks(device):
     model = discerning("mask", device, torch.float64)
     images = images_of(model, "x-x")
@@ -287,6 +304,7 @@ IMAGES = torch.zeros(2, 3, 32, 32)
         ([IMAGES.byte()], TypeError, "images must be floating point, from 0 to 1, got torch.uint8"),
         ([IMAGES[0]], ValueError, "images must be [B, 3, H, W], got [3, 32, 32]"),
         ([IMAGES.movedim(1, 3)], ValueError, "images must be [B, 3, H, W], got [2, 32, 32, 3]"),
+        ([IMAGES[:, :, :0]], ValueError, "images must have pixels, got [2, 3, 0, 32]"),
         ([IMAGES, [(32, 32)] * 2], TypeError, "image_sizes must be a tensor, got list"),
         ([IMAGES, torch.ones(2)], ValueError, "image_sizes must be [2, 2], got [2]"),
         ([IMAGES, torch.ones(2, 2, device="meta")], ValueError, "image_sizes must be on cpu"),

@@ -10,7 +10,7 @@ from torch.export import Dim
 
 import detection_ops as ops
 from tests.deployment import runtimes
-from tests.models.detectors import each_kind
+from tests.models.detectors import KINDS, each_kind
 from tests.models.static import assert_detects_as_stock, batch_of, discerning, images_of
 from tests.support.modes import on_gpu_wait
 
@@ -19,9 +19,6 @@ pytestmark = pytest.mark.compile
 ONE_SIZE = ["xx", "x-", "--"]
 ANY_SIZE = ["x-x", "--", "x", "-", "xxxx"]
 IN_FLOAT32 = {"rtol": 1e-4, "atol": 1e-3}
-
-# Inductor takes long to compile for the CPU, where the C++ example's test runs a package.
-on_cuda_alone = pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.cuda)])
 
 
 @pytest.fixture(autouse=True)
@@ -73,13 +70,13 @@ def test_torch_compile_makes_one_graph(kind):
         assert_detects_as_stock(compiled, model, ONE_SIZE, **IN_FLOAT32)
 
 
-@on_cuda_alone
+@pytest.mark.cuda
 @each_kind
-def test_inductor_with_cuda_graphs(kind, device):
-    model = discerning(kind, device)
+def test_inductor_with_cuda_graphs(kind):
+    model = discerning(kind, "cuda")
     compiled = torch.compile(ops.StaticDetector(model), fullgraph=True, mode="reduce-overhead")
     assert_detects_as_stock(compiled, model, ONE_SIZE * 2, **IN_FLOAT32)
-    assert device == "cpu" or counters["inductor"]["cudagraph_skips"] == 0
+    assert counters["inductor"]["cudagraph_skips"] == 0
 
 
 @each_kind
@@ -89,8 +86,10 @@ def test_torch_export_with_a_free_batch_size(kind, device):
     assert_detects_as_stock(torch.export.load(file).module(), model, ANY_SIZE, **IN_FLOAT32)
 
 
-@on_cuda_alone
-@each_kind
+@pytest.mark.parametrize(
+    ("kind", "device"),  # one on the CPU, where each takes half a minute to compile
+    [("mask", "cpu"), *(pytest.param(kind, "cuda", marks=pytest.mark.cuda) for kind in KINDS)],
+)
 def test_an_aotinductor_package(kind, device, tmp_path):
     (model, program), path = exported(kind, device), str(tmp_path / "detector.pt2")
     torch._inductor.aoti_compile_and_package(program, package_path=path)
@@ -109,7 +108,7 @@ def in_onnx(kind):
     return model, proto
 
 
-@each_kind
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "faster"])  # "mask" holds it
 @pytest.mark.parametrize("runtime", [runtimes.onnx_runtime, runtimes.openvino])
 def test_onnx_in_standard_operators(kind, runtime):
     model, proto = in_onnx(kind)
@@ -124,7 +123,11 @@ def test_onnx_in_standard_operators(kind, runtime):
     assert_detects_as_stock(run, model, ANY_SIZE, **IN_FLOAT32)
 
 
-@pytest.mark.parametrize("export", [torch.export.export, torch.onnx.export])
+@pytest.mark.parametrize(
+    "export",
+    [torch.export.export, functools.partial(torch.export.export, strict=True), torch.onnx.export],
+    ids=["export", "strict", "onnx"],
+)
 def test_exporting_an_accelerated_rcnn_points_here(export):
     pytest.importorskip("onnxscript")
     model = ops.accelerate(discerning("mask"))
