@@ -23,15 +23,21 @@ CHECKOUT = {
     """,
     "detectron2/evaluation/__init__.py": "",
     "detectron2/evaluation/fast_eval_api.py": "COCOeval_opt = 'needs the C++ port'",
-    "detectron2/model_zoo/__init__.py": "",
+    "detectron2/model_zoo/__init__.py": "from .model_zoo import find",
+    "detectron2/model_zoo/model_zoo.py": """
+        import pkg_resources
+
+        def find(name):
+            return pkg_resources.resource_filename("detectron2.model_zoo", f"configs/{name}")
+    """,
     "pycocotools/__init__.py": "",
     "pycocotools/cocoeval.py": "class COCOeval: ...",
 }
 
 SCRIPT = """
-    import importlib.util, inspect, pathlib, pkg_resources, pytest, torch
+    import importlib.util, inspect, pathlib, pytest, torch
     import detection_ops
-    from detectron2 import _C, layers
+    from detectron2 import _C, layers, model_zoo
     from detectron2.evaluation.fast_eval_api import COCOeval_opt
     from pycocotools.cocoeval import COCOeval
 
@@ -45,9 +51,7 @@ SCRIPT = """
     assert "unknown" not in _C.get_compiler_version()
     assert _C.get_cuda_version().startswith("CUDA 1") == _C.has_cuda() == detection_ops._C.has_cuda
 
-    config = pkg_resources.resource_filename("detectron2.model_zoo", "configs/Misc/rotated.yaml")
-    assert pathlib.Path(config).read_text() == "MODEL: {}"
-    assert pathlib.Path(pkg_resources.resource_filename("json", "tool.py")).is_file()
+    assert pathlib.Path(model_zoo.find("Misc/rotated.yaml")).read_text() == "MODEL: {}"
 
     @torch.jit.script
     def overlap(boxes):

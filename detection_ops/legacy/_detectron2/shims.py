@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 
+from detection_ops.legacy._import_order import after_import
 from detection_ops.legacy._importer import serve
 
 
@@ -20,16 +21,11 @@ def model_zoo_configs() -> Iterator[str]:
     spec = importlib.util.find_spec("detectron2")
     if not (spec and spec.origin):
         return
-    package = Path(spec.origin).parent
-    if (package / "model_zoo/configs").exists() or not (package.parent / "configs").is_dir():
+    checkout = Path(spec.origin).parents[1]
+    if (checkout / "detectron2/model_zoo/configs").exists() or not (checkout / "configs").is_dir():
         return
-    pkg_resources = importlib.import_module("pkg_resources")
-    installed = pkg_resources.resource_filename
-
-    def resource_filename(owner: str, name: str) -> str:
-        if owner == "detectron2.model_zoo":
-            return str(package.parent / name)
-        return str(installed(owner, name))
-
-    vars(pkg_resources)["resource_filename"] = resource_filename
+    resources = SimpleNamespace(resource_filename=lambda _package, name: str(checkout / name))
+    after_import(
+        "detectron2.model_zoo.model_zoo", lambda zoo: vars(zoo).update(pkg_resources=resources)
+    )
     yield "the model zoo's configs"
