@@ -1,7 +1,8 @@
 """What replaces the `forward` of each kind of transformers' deformable attention.
 
-Locations are computed in the stock order, so that they round alike. Where stock waits for the
-device to compare the shapes with the values' length, the op does it on the host.
+Each class goes before a stock one among an accelerated module's bases, takes the same parameters,
+and adds no state. Locations are computed in the stock order, so that they round alike. Where stock
+waits for the device to compare the shapes with the values' length, the op does it on the host.
 
 The stock code runs under `torch.jit.trace`, which would keep the op's shapes as constants.
 """
@@ -9,18 +10,24 @@ The stock code runs under `torch.jit.trace`, which would keep the op's shapes as
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from detection_ops._ops.deform.attention import ms_deform_attn
-from detection_ops._transformers.replacement import Replacement
 
 Shapes = Sequence[tuple[int, int]]
 
 
-class Sampling(Replacement):
+class Attention(nn.Module):
+    """Says what the stock `forward` is like. A version that differs would do something else."""
+
+    stock_attributes: ClassVar[str] = ""  # those of the instance that it reads
+    stock_function: ClassVar[str | None] = None  # of its file, which the op takes the place of
+
+
+class Sampling(Attention):
     """The module without weights that Deformable DETR and most of its successors sample with."""
 
     def forward(
@@ -40,7 +47,7 @@ class Sampling(Replacement):
         return ms_deform_attn(value, value_spatial_shapes_list, *samples)
 
 
-class Mask2FormerAttention(Replacement):
+class Mask2FormerAttention(Attention):
     stock_attributes = (
         "attention_weights d_model n_heads n_levels n_points output_proj sampling_offsets "
         "value_proj"
@@ -86,7 +93,7 @@ class Mask2FormerAttention(Replacement):
         return self.output_proj(output), weights
 
 
-class RTDetrV2Attention(Replacement):
+class RTDetrV2Attention(Attention):
     stock_attributes = (
         "attention_weights d_model method n_heads n_levels n_points n_points_list n_points_scale "
         "offset_scale output_proj sampling_offsets value_proj"
@@ -134,7 +141,7 @@ class RTDetrV2Attention(Replacement):
         return self.output_proj(output), weights
 
 
-class DFineAttention(Replacement):
+class DFineAttention(Attention):
     stock_attributes = (
         "attention_weights d_model decoder_method ms_deformable_attn_core n_heads n_levels "
         "num_points_list num_points_scale offset_scale sampling_offsets"

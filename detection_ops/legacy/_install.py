@@ -19,6 +19,7 @@ from detection_ops.legacy._profile import Profile
 _FRAMEWORKS = {
     "detectron2": "._detectron2",
     "groundingdino": "._grounding_dino",
+    "mmcv": "._mmcv",
     "MultiScaleDeformableAttention": "._deformable_detr",
 }
 
