@@ -8,6 +8,7 @@ overwrite theirs and the others add to theirs. `columns`, `ones` and `im2col_ste
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -193,6 +194,8 @@ class _Convolution:
             name: None if tensor is None else tensor.to(self._dtype)
             for name, tensor in given.items()
         }
+        self._offset = offset
+        self._kernel = settings[:2]
         self._settings = (*settings[2:8], is_channels_last(input))
 
     def add_bias(self, name: str, bias: Tensor) -> None:
@@ -215,7 +218,27 @@ class _Convolution:
             *self._settings,
             *(name in wanted for name in self._tensors),
         )
-        return {n: x for n, x in zip(self._tensors, gradients, strict=True) if n in wanted}
+        named = {n: x for n, x in zip(self._tensors, gradients, strict=True) if n in wanted}
+        if "offset" in named:
+            self._zero_at_minus_one(named["offset"])
+        return named
+
+    def _zero_at_minus_one(self, grad_offset: Tensor) -> None:
+        """The op gives a sample at exactly -1 the slope towards the map, and the originals none.
+
+        A layer starts with zero offsets, so its whole top and left padding is there.
+        """
+        offset, grad = (
+            x.unflatten(1, (-1, *self._kernel, 2)) for x in (self._offset, grad_offset)
+        )  # [N, G, kernel_h, kernel_w, 2, H, W]
+        arange = partial(torch.arange, dtype=self._dtype, device=grad.device)
+        for axis, taps in enumerate(self._kernel):
+            stride, padding, dilation = self._settings[axis:6:2]
+            pixels = self._shape[2 + axis]
+            origins = arange(-padding, pixels * stride - padding, stride)
+            grid = arange(0, taps * dilation, dilation)[:, None] + origins
+            grid = grid[:, None, :, None] if axis == 0 else grid[:, None]
+            grad.select(4, axis).masked_fill_(offset.select(4, axis) + grid == -1, 0)
 
 
 def _output_shape(

@@ -106,6 +106,21 @@ def test_modulated_output_and_gradients(device, dtype, conv):
     assert_all_close(conv.modulated(upstream, *tensors), conv.exact(upstream, *tensors), ROUNDINGS)
 
 
+@each_conv
+def test_a_sample_at_minus_one_gives_its_offset_no_gradient(device, conv):
+    """As in the originals, it has the slope from below, and any other whole pixel from above."""
+    upstream, (input, offset, *others) = conv.inputs(device, torch.float64)
+    offset.round_()
+    axes = (torch.arange(-p, n + p) for n, p in zip(input.shape[2:], conv.padding, strict=True))
+    padded = torch.stack(torch.meshgrid(*axes, indexing="ij"))[:, None].to(offset)
+    grid = torch.nn.functional.unfold(padded, conv.kernel, conv.dilation, 0, conv.stride)
+    grid = grid.transpose(0, 1).repeat(conv.deformable_groups, 1, 1).view(offset.shape[1:])
+    nudged = offset + torch.where(grid + offset == -1, -1e-10, 1e-10)
+    for run, rest in ((conv.plain, others[:1]), (conv.modulated, others)):
+        expected = conv.exact(upstream, input, nudged, *rest)[2]
+        torch.testing.assert_close(run(upstream, input, offset, *rest)[2].cpu(), expected)
+
+
 def test_without_bias_its_placeholder_is_left_alone(device):
     upstream, (*tensors, _) = CONV.inputs(device)
     *actual, d_bias = CONV.modulated(upstream, *tensors, upstream.new_ones(1), with_bias=False)
