@@ -63,7 +63,7 @@ def _nvcc(plan: Plan) -> list[str]:
         *(f"-gencode=arch=compute_{n},code=sm_{n}" for n in architectures.native),
         *(f"-gencode=arch=compute_{n},code=compute_{n}" for n in architectures.ptx),
         "--fmad=false",
-        "-lineinfo",
+        *([] if plan.host.settings.cuda_lineinfo == "0" else ["-lineinfo"]),
         f"-ccbin={program}",
         *(["--use-local-env"] if plan.host.system == "win32" else []),
         f"-Xcompiler={','.join(_code_generation(plan))}",

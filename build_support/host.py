@@ -81,6 +81,7 @@ class Settings:
     macosx_deployment_target: str | None = None
     max_jobs: str | None = None
     debug: str | None = None
+    cuda_lineinfo: str | None = None
 
 
 @dataclass(frozen=True)
