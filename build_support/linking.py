@@ -18,17 +18,17 @@ def library_name(system: str) -> str:
     return "libdetection_ops" + {"darwin": ".dylib", "win32": ".dll"}.get(system, ".so")
 
 
-def import_library(plan: Plan, library: Path, work_dir: Path) -> Path:
-    """What a program links to. MSVC's is kept away from the package, or the wheel would hold it."""
-    return work_dir / f"{library.stem}.lib" if plan.compiler.family == "msvc" else library
+def import_library(plan: Plan, library: Path) -> Path:
+    """What `_C` or a C++ program links to."""
+    return library.with_suffix(".lib") if plan.compiler.family == "msvc" else library
 
 
-def library_command(plan: Plan, objects: Sequence[Path], target: Path, work_dir: Path) -> list[str]:
+def library_command(plan: Plan, objects: Sequence[Path], target: Path) -> list[str]:
     """The link fails on any undefined symbol, and so on any of Python's."""
     libraries = [(plan.host.torch.library_dir, "torch_cpu")]
     if plan.cuda and plan.cuda.toolkit.library_dir:
         libraries.append((plan.cuda.toolkit.library_dir, "cudart_static"))
-    command = _shared(plan, objects, libraries, target, work_dir)
+    command = _shared(plan, objects, libraries, target, import_library(plan, target))
     if plan.host.system == "darwin":
         name = f"-Wl,-install_name,@rpath/{target.name}"
         return [*command, name, "-Wl,-rpath,@loader_path/../torch/lib"]
@@ -48,9 +48,10 @@ def module_command(
 ) -> list[str]:
     """With `only_undefined`, the link fails on any other undefined symbol."""
     python = plan.host.python.library
-    inputs = [*objects, import_library(plan, library, work_dir)]
+    inputs = [*objects, import_library(plan, library)]
     libraries = [(python.parent, python.stem)] if python else []
-    command = _shared(plan, inputs, libraries, target, work_dir)
+    # Nothing links to the module, so its own import library is kept out of the package.
+    command = _shared(plan, inputs, libraries, target, import_library(plan, work_dir / target.name))
     if plan.host.system == "win32":
         return command
     if plan.host.system == "darwin":
@@ -74,12 +75,11 @@ def _shared(
     inputs: Sequence[Path],
     libraries: Sequence[tuple[Path, str]],
     target: Path,
-    work_dir: Path,
+    implib: Path,
 ) -> list[str]:
     command = [*plan.compiler.command, *map(str, inputs)]
     if plan.compiler.family == "msvc":
-        command += ["/nologo", "/LD", f"/Fe{target}", "/link"]
-        command.append(f"/IMPLIB:{import_library(plan, target, work_dir)}")
+        command += ["/nologo", "/LD", f"/Fe{target}", "/link", f"/IMPLIB:{implib}"]
         command += [f"/LIBPATH:{folder}" for folder, _ in libraries]
         command += [f"{name}.lib" for _, name in libraries]
         # The static CUDA runtime asks for the static C runtime, and Python uses the shared one.

@@ -55,7 +55,7 @@ def _compile_and_link(plan: Plan, work_dir: Path, target: Path) -> None:
 def link(plan: Plan, objects: Mapping[Unit, Path], work_dir: Path, target: Path) -> None:
     library = target.with_name(library_name(plan.host.system))
     kernels = [path for unit, path in objects.items() if not unit.is_binding]
-    command = library_command(plan, kernels, library, work_dir)
+    command = library_command(plan, kernels, library)
     stamp = work_dir / "library.command"
     _update(library, kernels, str(command), stamp, lambda: run(command, plan.compiler))
 

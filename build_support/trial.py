@@ -63,7 +63,7 @@ def _failure(plan: Plan, name: str, text: str) -> str | None:
             return str(error)
         try:
             if source.suffix == ".cpp":
-                link = library_command(plan, [compiled], Path(folder, "linked"), Path(folder))
+                link = library_command(plan, [compiled], Path(folder, "linked"))
                 run(link, plan.compiler)
         except BuildError as error:
             return f"error: {CANNOT_LINK}\n{error}"

@@ -47,7 +47,18 @@ def _build(python: Path, environment: dict[str, str], scratch: Path) -> Path:
     folders = f"build_base = {scratch}\nbuild_temp = {tools.FOLDER / 'objects'}"
     config.write_text(f"[build]\n{folders}\n[egg_info]\negg_base = {scratch}\n", encoding="utf-8")
     subprocess.run(
-        [python, "-m", "pip", "wheel", "-v", "--no-deps", "--no-build-isolation", "-w", scratch, "."],
+        [
+            python,
+            "-m",
+            "pip",
+            "wheel",
+            "-v",
+            "--no-deps",
+            "--no-build-isolation",
+            "-w",
+            scratch,
+            ".",
+        ],
         env=environment | {"DIST_EXTRA_CONFIG": str(config)},
         check=True,
     )

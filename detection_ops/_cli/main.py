@@ -21,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands.add_parser("doctor", help=summary, description=summary).set_defaults(run=_run_doctor)
     summary = "run a detection framework's script, with our ops in place of its compiled extension"
     _configure_run(commands.add_parser("run", help=summary, description=summary))
+    summary = "print the folder of the CMake config, for a C++ project's detection_ops_DIR"
+    commands.add_parser("cmake-dir", help=summary, description=summary).set_defaults(run=_cmake_dir)
     args = parser.parse_args(argv)
     return args.run(args)
 
@@ -103,6 +105,11 @@ def _run_script(args: argparse.Namespace) -> int:
         _run.run(args.packages or ["maskrcnn_benchmark"], args.command_line, args.is_module)
     except _run.LaunchError as error:
         return _fail(str(error))
+    return 0
+
+
+def _cmake_dir(_: argparse.Namespace) -> int:
+    print((Path(__file__).parents[1] / "cmake").as_posix())
     return 0
 
 

@@ -131,7 +131,7 @@ def test_the_library_folder_is_the_one_that_holds_the_runtime(root, host, machin
     write(home / "targets/armv7-linux/lib/libcudart_static.a")
     plan = plan_for(host, toolkits=toolkits(root, host, machine, CUDA_HOME="cuda"))
     option = "/LIBPATH:" if host is WINDOWS else "-L"
-    assert f"{option}{home / lib}" in library_command(plan, [Path("a.o")], Path("a"), Path("work"))
+    assert f"{option}{home / lib}" in library_command(plan, [Path("a.o")], Path("a"))
 
 
 def test_a_wrapper_or_link_on_path_leads_to_its_own_toolkit(root):

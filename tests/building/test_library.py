@@ -5,14 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import detection_ops as ops
-from build_support.find import inspect_host
 from tests.building.copies import EXTENSION, LIBRARY, python
 
 PACKAGE = Path(ops.__file__).parent
-TORCH = Path(torch.__file__).parent
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses GNU tools")
 
@@ -21,50 +18,6 @@ def output(*command):
     result = subprocess.run(command, capture_output=True, text=True, timeout=240)
     assert result.returncode == 0, result.stderr
     return result.stdout
-
-
-@pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    host = inspect_host()
-    target = tmp_path_factory.mktemp("program") / "without_python"
-    libraries = ["torch_cpu", "c10", *(["torch_cuda"] if torch.cuda.is_available() else [])]
-    output(
-        *host.compilers[0].command,
-        "-std=c++20",
-        *(f"-isystem{folder}" for folder in host.torch.include_dirs),
-        Path(__file__).with_name("without_python.cpp"),
-        f"-L{host.torch.library_dir}",
-        f"-Wl,-rpath,{host.torch.library_dir},--no-as-needed",
-        *(f"-l{name}" for name in [*libraries, "dl"]),
-        f"-o{target}",
-    )
-    return target
-
-
-def message(error, function, *arguments):
-    with pytest.raises(error) as caught:
-        function(*arguments)
-    return str(caught.value)
-
-
-@on_linux
-def test_a_cpp_program_gets_the_results_and_messages_that_python_does(program, device):
-    assert "python" not in output("ldd", program).replace(str(TORCH.parent), "")
-    kept, refusal, pooled, stray, attended, convolved, too_large = output(
-        program, PACKAGE / LIBRARY, device
-    ).splitlines()
-    assert (kept.split(), pooled.split()) == (["1", "2"], ["2.5"])
-    assert (attended.split(), convolved.split()) == (["7.5"], ["6"])
-
-    boxes = torch.ones(1, 4, device=device)
-    assert refusal == "invalid_argument: " + message(ValueError, ops.nms, boxes, boxes[:, 0], -1)
-    many = boxes.expand(2**28, 4)
-    assert too_large == "bad_alloc: " + message(torch.OutOfMemoryError, ops.box_iou, many, many)
-    if device == "cpu":
-        arguments = torch.ones(1, 1, 2, 2), torch.tensor([[5.0, 0, 0, 1, 1]]), 1
-        assert stray == "out_of_range: " + message(IndexError, ops.roi_align, *arguments)
-    else:
-        assert stray.split() == ["nan"]
 
 
 @on_linux

@@ -36,7 +36,7 @@ UNSUPPORTED = "error: unsupported GNU version! The nvcc flag '-allow-unsupported
 
 def link_line(plan):
     library = Path("package", library_name(plan.host.system))
-    return library_command(plan, [Path("a.o")], library, Path("work"))
+    return library_command(plan, [Path("a.o")], library)
 
 
 def module_line(plan, only_undefined=None):
@@ -238,7 +238,7 @@ def test_every_library_is_linked_by_name(host, words):
     [
         (LINUX, [str(Path("package/libdetection_ops.so")), "-Wl,-rpath,$ORIGIN"]),
         (MACOS, [str(Path("package/libdetection_ops.dylib")), "-Wl,-rpath,@loader_path"]),
-        (WINDOWS, [str(Path("work/libdetection_ops.lib")), "python312.lib"]),
+        (WINDOWS, [str(Path("package/libdetection_ops.lib")), "python312.lib"]),
     ],
     ids=["linux", "darwin", "win32"],
 )
@@ -256,7 +256,7 @@ def test_only_the_module_sees_python(host):
 
 
 def test_msvc_writes_the_import_library_that_the_module_links_to():
-    assert f"/IMPLIB:{Path('work/libdetection_ops.lib')}" in link_line(plan_for(WINDOWS))
+    assert f"/IMPLIB:{Path('package/libdetection_ops.lib')}" in link_line(plan_for(WINDOWS))
 
 
 def test_the_strict_link_on_macos_excuses_only_pythons_symbols():
