@@ -13,9 +13,9 @@ extras = $(if $(VENV),$(foreach extra,$(1),$(VENV)/.has-$(extra)))
 scripts = $(dir $(shell command -v $(python)))
 actionlint := $(or $(shell command -v actionlint),build/tools/bin/actionlint)
 
-cpp_files = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
+cpp_files = $(shell find csrc detection_ops examples tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
 
-.PHONY: demo test test-platforms benchmark build lint lint-workflows format clean
+.PHONY: demo test test-cpp test-platforms benchmark build wheels lint lint-workflows format clean
 # Two pips must not write to one environment at once. The build is parallel by itself.
 .NOTPARALLEL:
 
@@ -25,9 +25,14 @@ demo: $(call extras,demo) build
 test: $(call extras,test demo benchmark) build
 	$(python) -m pytest -n 2 --dist loadgroup $(ARGS)
 
+# Needs CMake. The example is built against an installed copy of the package, as a user's program is.
+test-cpp: $(call extras,test) build
+	$(python) -m pip install -q --no-deps --no-build-isolation --upgrade --target build/installed .
+	PYTHONPATH="$(CURDIR)/build/installed" $(python) -m pytest tests/cpp -o faulthandler_timeout=1200 $(ARGS)
+
 # Needs the system packages of .ci/install-tools.
 test-platforms: $(call extras,build test platforms) build/macos-torch
-	$(python) -m pytest tests/platforms -o faulthandler_timeout=1200 $(ARGS)
+	$(python) -m pytest tests/platforms -n 2 --dist loadgroup -o faulthandler_timeout=1200 $(ARGS)
 
 # The libraries to link against for macOS: those of the oldest PyTorch that is supported.
 build/macos-torch: | $(call extras,build)
@@ -40,6 +45,10 @@ benchmark: $(call extras,benchmark) build
 
 build: $(call extras,build)
 	$(python) setup.py -q build develop
+
+# Needs micromamba, and installs its own compilers and Pythons into build/wheels.
+wheels:
+	$(PYTHON) -m build_support.wheels $(ARGS)
 
 lint: $(call extras,build lint demo benchmark)
 	$(python) -m ruff check
@@ -60,7 +69,7 @@ format: $(call extras,lint)
 	$(scripts)clang-format -i $(cpp_files)
 
 clean:
-	rm -rf build *.egg-info detection_ops/_C.*.so detection_ops/_C.*.json detection_ops/libdetection_ops.*
+	rm -rf build dist *.egg-info detection_ops/_C.*.so detection_ops/_C.*.json detection_ops/libdetection_ops.*
 
 ifneq ($(VENV),)
 $(VENV)/bin/python:

@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
-# These need cross compilers and emulators, so they run only when named: `make test-platforms`.
-collect_ignore = ["platforms"]
+# These need more tools and minutes, so they run only when named: `make test-cpp test-platforms`.
+collect_ignore = ["cpp", "platforms"]
 
 # The same examples on every run. The only fixtures used under `given` hold no state.
 settings.register_profile(

@@ -10,7 +10,7 @@ from tests.docs.inputs import assumed_by
 from tests.docs.pages import BLOCKS, SECTIONS, blocks_of, run
 from tests.support.processes import run_python
 
-OTHER_LANGUAGES = {"cpp", "json", "sh", "text", "toml", "yaml"}
+OTHER_LANGUAGES = {"cmake", "cpp", "json", "sh", "text", "toml", "yaml"}
 LOOKS_LIKE_PYTHON = re.compile(r"\bimport \w|\b(ops|detection_ops|torch)\.[\w.]+\(")
 # `legacy.install` changes the whole process, for good.
 IN_OWN_PROCESS = [name for name, blocks in SECTIONS.items() if "legacy.install" in str(blocks)]
