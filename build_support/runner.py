@@ -16,6 +16,8 @@ from build_support.linking import is_sanitized, library_command, library_name, m
 from build_support.plan import Plan
 from build_support.sources import SOURCE_ROOT, Unit, find_units
 
+_NVCC_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")  # nvcc adds these to its command
+
 
 def build(plan: Plan, work_dir: Path, target: Path) -> None:
     """Builds the module `target`, and the library beside it."""
@@ -40,6 +42,8 @@ def _compile_and_link(plan: Plan, work_dir: Path, target: Path) -> None:
         # An upgrade in place changes no command, and no file that is watched.
         tools = plan.cuda.toolkit if plan.cuda and unit.is_cuda else plan.host.torch
         recipe = f"{command}\n{compiler.version} {tools.version}"
+        if unit.is_cuda:
+            recipe += str([os.environ.get(name) for name in _NVCC_FLAGS])
         stamp = work_dir / f"{unit}.command"
         inputs = _with_headers(unit.source)
         _update(output, inputs, recipe, stamp, lambda: run(command, compiler))

@@ -370,6 +370,11 @@ def test_surprises_get_a_notice(facts, notice):
     assert notice in notices(plan_for(**facts))
 
 
+def test_line_numbers_are_kept_unless_they_are_turned_off():
+    assert "-lineinfo" in compile_flags(plan_for(), CU)
+    assert "-lineinfo" not in compile_flags(plan_for(cuda_lineinfo="0"), CU)
+
+
 def test_debug_and_max_jobs():
     assert {"-O0", "-g"} <= set(compile_flags(plan_for(debug="1"), CU))
     assert "/Od" in compile_flags(plan_for(WINDOWS, debug="1"), CPP)

@@ -150,6 +150,10 @@ def test_nvcc_gets_our_environment_and_paths_with_spaces(cuda_plan, monkeypatch)
     write("a.cu", "__global__ void kernel(int* out) { *out = FROM_ENVIRONMENT; }")
     runner.build(replace(cuda_plan, cuda=cuda), Path("work dir"), TARGET)
     assert TARGET.exists()
+    # An object that was made with other flags is not reused.
+    monkeypatch.delenv("NVCC_APPEND_FLAGS")
+    with pytest.raises(BuildError, match="FROM_ENVIRONMENT"):
+        runner.build(replace(cuda_plan, cuda=cuda), Path("work dir"), TARGET)
 
 
 @posix_only
