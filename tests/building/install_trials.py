@@ -1,7 +1,7 @@
 """Every way of installing, each in a new environment.
 
 These download gigabytes, so they run only by name: `pytest tests/building/install_trials.py`.
-They need uv and git on PATH, and one needs micromamba.
+They need uv and git on PATH, and two need micromamba.
 """
 
 import os
@@ -56,6 +56,32 @@ def new(tmp_path):
     shutil.rmtree(tmp_path)
 
 
+@pytest.fixture
+def conda(tmp_path):
+    """conda-forge's PyTorch, which has no CUDA."""
+    empty = Environment(tmp_path / "conda")
+    packages = ("pytorch>=2.10", "pytorch-cpu", "pip")
+    empty.run("micromamba", "create", "-y", "-p", empty.prefix, "-c", "conda-forge", *packages)
+    yield Trial(empty.prefix)
+    shutil.rmtree(empty.prefix)
+
+
+@pytest.fixture
+def check_manylinux_wheel(pytestconfig, monkeypatch):
+    dist = pytestconfig.rootpath / "dist"
+    if not any(dist.glob("*manylinux*.whl")):
+        pytest.skip("needs `make wheels`")
+
+    def check(trial):
+        monkeypatch.setenv("PATH", str(trial.executable.parent))
+        monkeypatch.delenv("CUDA_HOME", raising=False)
+        assert not any(map(shutil.which, ("cc", "c++", "g++", "clang++", "nvcc")))
+        trial.pip("install", "--no-index", "--find-links", dist, "detection_ops")
+        assert "sm_75, sm_80, sm_90, sm_100, sm_120, PTX 120" in trial.check()
+
+    return check
+
+
 def test_develop_offline(new, checkout):
     trial = new("torch", "setuptools")
     log = trial.python("setup.py", "build", "develop", cwd=checkout, PIP_NO_INDEX="1")
@@ -108,14 +134,18 @@ def test_uv(new, checkout, options):
     trial.check()
 
 
-def test_conda_forges_pytorch(checkout, tmp_path):
-    empty = Environment(tmp_path / "conda")
-    packages = ("pytorch>=2.10", "pytorch-cpu", "pip")
-    empty.run("micromamba", "create", "-y", "-p", empty.prefix, "-c", "conda-forge", *packages)
-    trial = Trial(empty.prefix)
-    trial.check_built_against_own_torch(trial.pip("install", "-v", ".", cwd=checkout))
-    trial.check()
-    shutil.rmtree(trial.prefix)
+def test_conda_forges_pytorch(conda, checkout):
+    conda.check_built_against_own_torch(conda.pip("install", "-v", ".", cwd=checkout))
+    conda.check()
+
+
+@pytest.mark.parametrize(("torch", "python"), [(OLDEST_TORCH, "3.10"), ("torch", "3.13")])
+def test_the_manylinux_wheel_needs_no_compiler(check_manylinux_wheel, new, torch, python):
+    check_manylinux_wheel(new(torch, python=python))
+
+
+def test_the_manylinux_wheel_serves_a_pytorch_with_no_cuda(check_manylinux_wheel, conda):
+    check_manylinux_wheel(conda)
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="has no CUDA")
