@@ -21,9 +21,7 @@ jobs:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
-          python-version: |
-            3.10
-            3.13
+          python-version: "3.13"
       - uses: mamba-org/setup-micromamba@v2
       - run: make wheels
       - uses: actions/upload-artifact@v5

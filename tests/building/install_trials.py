@@ -7,6 +7,7 @@ They need uv and git on PATH, and two need micromamba.
 import os
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -60,7 +61,7 @@ def new(tmp_path):
 def conda(tmp_path):
     """conda-forge's PyTorch, which has no CUDA."""
     empty = Environment(tmp_path / "conda")
-    packages = ("pytorch>=2.10", "pytorch-cpu", "pip")
+    packages = (f"python={sysconfig.get_python_version()}", "pytorch>=2.10", "pytorch-cpu", "pip")
     empty.run("micromamba", "create", "-y", "-p", empty.prefix, "-c", "conda-forge", *packages)
     yield Trial(empty.prefix)
     shutil.rmtree(empty.prefix)
@@ -139,9 +140,9 @@ def test_conda_forges_pytorch(conda, checkout):
     conda.check()
 
 
-@pytest.mark.parametrize(("torch", "python"), [(OLDEST_TORCH, "3.10"), ("torch", "3.13")])
-def test_the_manylinux_wheel_needs_no_compiler(check_manylinux_wheel, new, torch, python):
-    check_manylinux_wheel(new(torch, python=python))
+@pytest.mark.parametrize("torch", [OLDEST_TORCH, "torch"])
+def test_the_manylinux_wheel_needs_no_compiler(check_manylinux_wheel, new, torch):
+    check_manylinux_wheel(new(torch))
 
 
 def test_the_manylinux_wheel_serves_a_pytorch_with_no_cuda(check_manylinux_wheel, conda):
