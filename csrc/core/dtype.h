@@ -26,6 +26,11 @@ OPS_INLINE constexpr bool is_floating(DType dtype) {
   return dtype <= DType::kFloat64;
 }
 
+// In bytes.
+OPS_INLINE constexpr int floating_size(DType dtype) {
+  return dtype == DType::kFloat64 ? 8 : dtype == DType::kFloat32 ? 4 : 2;
+}
+
 // Integer boxes are compared in float64: exact for areas below 2^52, as the union adds two.
 OPS_INLINE bool needs_float64(DType dtype) {
   return dtype == DType::kFloat64 || !is_floating(dtype);
@@ -42,6 +47,10 @@ struct BFloat16 {
 // The type in which values stored as T are summed and compared.
 template <typename T>
 using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+OPS_INLINE constexpr int wide_size(DType dtype) {
+  return max(floating_size(dtype), sizeof(float));
+}
 
 // The host's conversions are free of branches, so that loops over them vectorise.
 OPS_INLINE uint32_t select_bits(bool condition, uint32_t if_true, uint32_t if_false) {

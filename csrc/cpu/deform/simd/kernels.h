@@ -8,11 +8,6 @@
 
 namespace detection_ops::cpu {
 
-// In bytes.
-OPS_INLINE constexpr int floating_size(DType dtype) {
-  return dtype == DType::kFloat64 ? 8 : dtype == DType::kFloat32 ? 4 : 2;
-}
-
 // Channels-last pixels, to sample. Those of a pyramid are numbered through all its levels.
 struct SampledMap {
   const void* data;

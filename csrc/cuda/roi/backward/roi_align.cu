@@ -14,7 +14,7 @@ bool should_sort(const RoiAlignBackward& problem) {
     return false;
   const int64_t taps = max_taps_per_bin(problem.grid) * grad.area();
   if (taps > INT32_MAX / grad.count || !can_sort(problem, taps * grad.count)) return false;
-  const int bytes = kSortBytes + sum_bytes(problem);
+  const int bytes = kSortBytes + wide_size(problem.dtype);
   return variants::sorted_scatter.choose(grad.count >= tuning::kSortMinRois &&
                                          taps <= tuning::kSortMaxItemsPerRoi &&
                                          bytes * taps * grad.count <= scratch_bound(problem));

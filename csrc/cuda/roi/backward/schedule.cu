@@ -36,8 +36,7 @@ __device__ __forceinline__ void mark_covered(const Schedule& schedule, int level
     const int first = schedule.tiles.first_in_row(level, row);
     const int end = first + range.columns.end;
     for (int tile = first + range.columns.begin; tile < end; tile = (tile | 31) + 1) {
-      const unsigned run = kFullMask >> (32 - min(end - tile, 32));
-      atomicOr(&schedule.covered[tile / 32], run << tile % 32);
+      atomicOr(&schedule.covered[tile / 32], run_from(tile, end));
     }
   }
 }
@@ -118,7 +117,7 @@ int count_partials(const RoiProblem& problem, const TileShape& shape, bool may_t
   const int64_t pixels =
       count_pixels(problem.features) + (may_transpose ? 0 : pooled.count * (pooled.area() - 1));
   const int64_t spare =
-      binned ? 0 : kBinningBytes * pooled.count / sum_bytes(problem) / pooled.channels;
+      binned ? 0 : kBinningBytes * pooled.count / wide_size(problem.dtype) / pooled.channels;
   const int64_t cost =
       pooled.count * (pooled.area() + tuning::kTypicalTilesPerRoi * tuning::kPerRoiOverheadBins);
   const int64_t wanted = min(cost / tuning::kMinSplitTileCost, tuning::kMaxPartials);
@@ -128,10 +127,8 @@ int count_partials(const RoiProblem& problem, const TileShape& shape, bool may_t
 bool worth_clearing(const RoiProblem& problem, int64_t tiles) {
   const View4d& maps = problem.features.maps[0];
   if (count_pixels(problem.features) * maps.channels < tuning::kSparseMinElements) return false;
-  bool unaligned = false;
-  visit_floating(problem.dtype, [&](auto value) {
-    unaligned = maps.stride_c != 1 && maps.width * sizeof(value) % kSectorBytes != 0;
-  });
+  const bool unaligned =
+      maps.stride_c != 1 && int64_t{maps.width} * floating_size(problem.dtype) % kSectorBytes != 0;
   const int64_t rois = problem.rois.count;
   return is_sparse(problem) ||
          tiles > max(rois * tuning::kTypicalTilesPerRoi, kMaxScheduledTiles) ||
@@ -218,7 +215,7 @@ Schedule make_schedule(const RoiProblem& problem, const Grid& grid, const TileSh
     schedule.partials.count = room > 1 && variants::splits.choose(true) ? room : 0;
     const int64_t partials = schedule.partials.count;
     workspace.add(schedule.partials.sums,
-                  partials * shape.pixels() * pooled.channels * sum_bytes(problem));
+                  partials * shape.pixels() * pooled.channels * wide_size(problem.dtype));
     workspace.add(schedule.partials.arrivals, schedule.arrivals());
     workspace.add(schedule.work_list, schedule.work_items());
   }

@@ -116,10 +116,6 @@ template <typename Grid>
 Schedule make_schedule(const RoiProblem& problem, const Grid& grid, const TileShape& shape,
                        bool may_transpose, Context& context);
 
-inline int sum_bytes(const RoiProblem& problem) {
-  return problem.dtype == DType::kFloat64 ? sizeof(double) : sizeof(float);
-}
-
 // Whether few of the maps' pixels are likely to get any gradient.
 inline bool is_sparse(const RoiProblem& problem) {
   return count_pixels(problem.features) / tuning::kSparsePixelsPerBin >

@@ -27,7 +27,7 @@ inline bool can_sort(const RoiProblem& problem, int64_t items) {
 inline int64_t scratch_bound(const RoiProblem& problem) {
   constexpr int kBytesPerRoi = 60;
   const int64_t elements = problem.features.maps[0].elements() + problem.pooled.elements();
-  return elements * sum_bytes(problem) + int64_t{kBytesPerRoi} * problem.rois.count;
+  return elements * wide_size(problem.dtype) + int64_t{kBytesPerRoi} * problem.rois.count;
 }
 
 // A key is a pixel, counted through all images. This is for an item that goes nowhere.
