@@ -171,6 +171,25 @@ def test_tens_of_thousands_of_detections(images, class_agnostic, dtype, metric):
     assert_same_bits(found, [x.expand(images, *x.shape[1:]) for x in expected])
 
 
+@pytest.mark.cuda
+@each_metric
+@pytest.mark.parametrize("scene", ["square", "row", "column", "outlier", "distant"])
+def test_tens_of_thousands_of_small_detections(scene, metric):
+    # Most kept boxes are rejected on a batch's occupancy grid, which spans its candidates.
+    sides = {"row": [2e6, 0], "column": [0, 2e6]}.get(scene, [8000, 8000])
+    corners = (torch.rand(20_000, 2, generator=seeded(1)) * floats(sides)).repeat(2, 1)
+    boxes = torch.cat([corners, corners + 40], 1) + 4 * noise(40_000, 4, seed=2)
+    if scene == "outlier":
+        boxes[::500] *= 1e15
+    elif scene == "distant":
+        boxes += 3e7  # where floats are 2 apart
+    tensors = [boxes[None], noise(1, 40_000, 1, seed=3)]
+    op = EVERYTHING.but(max_detections=40_000, metric=metric)
+    expected = op.results(tensors)
+    assert 10_000 < expected[-1] < 30_000
+    assert_same_bits(op.results([x.cuda() for x in tensors]), expected)
+
+
 def test_a_long_chain(device):
     boxes, scores = chained_boxes(5000).to(device), falling_scores(5000, device)
     found = EVERYTHING.but(max_detections=2500)(boxes[None], scores[None, :, None])

@@ -5,6 +5,7 @@
 
 #include "core/boxes/bvh.h"
 #include "cuda/boxes/nms_warp.cuh"
+#include "cuda/boxes/occupancy_grid.cuh"
 #include "cuda/boxes/radix_select.cuh"
 
 namespace detection_ops::cuda {
@@ -28,7 +29,8 @@ __device__ __forceinline__ int leaf_order(const Geometry& overlap, const Grouped
 // which this is one. It calls `suppress(i)` for each thread i whose candidate they overlap.
 //
 // A warp traverses for one box at a time, with a lane for each child. With a lane for each box,
-// their reads of different leaves would conflict in shared memory's banks.
+// their reads of different leaves would conflict in shared memory's banks. But where very many
+// boxes are kept, few are near any candidate, and an occupancy grid rejects the rest 32 at a time.
 template <typename Geometry, typename BoxAt, typename Suppress>
 __device__ __forceinline__ void for_each_suppressed(const Geometry& overlap,
                                                     const Candidate<Geometry>& own, int warp,
@@ -38,29 +40,39 @@ __device__ __forceinline__ void for_each_suppressed(const Geometry& overlap,
   using T = typename Candidate<Geometry>::Scalar;
   __shared__ AlignedBox<T> hulls[kWarpSize];
   __shared__ Span hashes[kWarpSize];
+  __shared__ unsigned cells[OccupancyGrid<T>::kWords];
+  const auto enclose = [](const Box<T>& box) {
+    return warp_reduce(Bounds<T>{box},
+                       [](const Bounds<T>& a, const Bounds<T>& b) { return merge_bounds(a, b); })
+        .hull;
+  };
   const auto hash_of = [](const Candidate<Geometry>& box) {
     return static_cast<int>(group_hash(box.group, kBatchHashBits));
   };
   leaves[warp_id()].put(lane_id(), own);
-  const Bounds<T> bounds =
-      warp_reduce(bounds_of(own.broad_phase(overlap), own.box, /*area=*/T{}),
-                  [](const Bounds<T>& a, const Bounds<T>& b) { return merge_bounds(a, b); });
+  const Box<T> hull = enclose(bounds_of(own.broad_phase(overlap), own.box, /*area=*/T{}).hull);
   const int last_hash = shuffle(hash_of(own), kWarpSize - 1);
   if (lane_id() == 0) {
-    hulls[warp_id()] = {bounds.hull};
+    hulls[warp_id()] = {hull};
     hashes[warp_id()] = {hash_of(own), last_hash + 1};
   }
+  block_zero(cells, OccupancyGrid<T>::kWords);
   __syncthreads();
 
   const Box<T> leaf_hull = hulls[lane_id()].box;
   const Span leaf_hashes = hashes[lane_id()];
+  const OccupancyGrid<T> grid(cells, enclose(leaf_hull));
+  const bool all_marked = __syncthreads_and(grid.try_mark(own.box));
+
   const int share = min((count - 1) / warps + 1, kWarpSize);
   for (int64_t first = warp * share; first < count; first += warps * share) {
     const auto boxes = static_cast<int>(min(count - first, share));
     const Candidate<Geometry> loaded = box_at(first + min(lane_id(), boxes - 1));
     const Box<T> loaded_inner = loaded.inner_box(overlap);
     const int loaded_hash = hash_of(loaded);
-    for (int lane = 0; lane < boxes; ++lane) {
+    const bool is_near = !all_marked || grid.may_overlap(loaded_inner);
+    for (unsigned lanes = ballot(lane_id() < boxes && is_near); lanes != 0; lanes &= lanes - 1) {
+      const int lane = lowest_bit(lanes);
       const Box<T> inner = shuffle(loaded_inner, lane);
       const int hash = shuffle(loaded_hash, lane);
       for (unsigned nodes = ballot(leaf_hashes.overlaps({hash, hash + 1}) &

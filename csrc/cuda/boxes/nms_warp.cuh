@@ -4,12 +4,9 @@
 #include "cuda/boxes/box_tile.cuh"
 #include "cuda/boxes/solve.h"
 #include "cuda/boxes/tuning.h"
-#include "cuda/common/warp.cuh"
+#include "cuda/common/block.cuh"
 
 namespace detection_ops::cuda {
-
-// 32 warps, so that one warp can hold a value for each.
-constexpr int kFullBlock = kWarpSize * kWarpSize;
 
 // The keep mask of greedy NMS, given the lower lanes that would suppress each, by fixed-point
 // iteration. After n rounds the first n lanes are right. A few rounds are usual.

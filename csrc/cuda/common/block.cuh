@@ -5,6 +5,9 @@
 
 namespace detection_ops::cuda {
 
+// 32 warps, so that one warp can hold a value for each.
+constexpr int kFullBlock = kWarpSize * kWarpSize;
+
 // As warp_reduce, for a block whose number of warps is a power of two. `shared` has a T for each
 // warp, and must not be written again before another barrier.
 template <typename T, typename Combine>

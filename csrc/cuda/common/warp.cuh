@@ -60,6 +60,11 @@ __device__ __forceinline__ int nth_highest_bit(unsigned bits, int n) {
   return index;
 }
 
+// In the word of a bitmap that holds bit `first`, the bits from there up to bit `end`.
+__device__ __forceinline__ unsigned run_from(int first, int end) {
+  return kFullMask >> (32 - min(end - first, 32)) << first % 32;
+}
+
 // The `value` of another lane.
 template <typename T>
 __device__ __forceinline__ T shuffle(const T& value, int lane) {
