@@ -23,6 +23,8 @@ CROWDED = 32
 PIECE = 64
 RUN = 32 * PIECE
 
+BLOCK_SORT = "cuda.deform.block_sort"
+
 
 def integers(low, high, *shape, seed):
     return torch.randint(low, high + 1, shape, generator=seeded(seed)).float()
@@ -102,10 +104,21 @@ def test_points_in_any_number_of_rounds_and_runs(points):
 
 
 def test_maps_whose_cells_sort_among_each_other():
-    """The sort reads 8 bits of these keys, which have 13."""
+    """The device's sort reads 8 bits of these keys, which have 13."""
     shapes = [(8, 16), (4, 8)]
     inputs = attention_inputs(shapes, batch=5, heads=8, channels=1, queries=700, points=1)
-    check(attend(shapes), inputs)
+    with forcing({BLOCK_SORT: False}):
+        check(attend(shapes), inputs)
+
+
+@pytest.mark.parametrize("by_block", [True, False])
+@pytest.mark.parametrize("side", [1, 8, 128, 256], ids=lambda side: f"{side}x{side}")
+@pytest.mark.parametrize("samples", [1, 33, 1023, 1024, 1025, 4096, 9001])
+def test_sorts_of_any_length_in_one_to_three_passes(samples, side, by_block):
+    shapes = [(side, side)]
+    inputs = attention_inputs(shapes, channels=1, queries=samples, points=1)
+    with forcing({BLOCK_SORT: by_block}), expecting("cuda", {BLOCK_SORT: by_block}):
+        check(attend(shapes), inputs)
 
 
 @pytest.mark.parametrize("count", [CROWDED - 1, 3 * PIECE])

@@ -8,7 +8,6 @@
 // crowded cell is first reduced to a sum for each corner, a piece at a time. That reads its samples
 // once, and bounds a pixel's work wherever they fall. A piece starts in one cell only, so it needs
 // one partial sum. Those of a very crowded cell are added up in runs, in place.
-#include "cuda/common/workspace.h"
 #include "cuda/deform/map_gradient.cuh"
 
 namespace detection_ops::cuda {
@@ -26,8 +25,8 @@ struct SortedSamples {
   KeyedItems<uint32_t> cells;
   int count;
   const void* weights;
-  Vec<int, 2>* cell_spans;  // zeros for an empty cell
-  void* partials;           // [pieces, 4, channels]
+  const Vec<int, 2>* cell_spans;
+  void* partials;  // [pieces, 4, channels]
   FastDivmod by_cells_per_map;
   FastDivmod by_heads;
   FastDivmod by_points_per_row;
@@ -68,26 +67,6 @@ __device__ __forceinline__ Span pieces_of(Span cell) {
   if (cell.size() < tuning::kCrowdedSamples) return {0, 0};
   return {static_cast<int>(ceil_div<unsigned>(cell.begin, kPieceSamples)),
           static_cast<int>(ceil_div<unsigned>(cell.end, kPieceSamples))};
-}
-
-constexpr int kKeysPerThread = 4;
-
-// Finds where the key changes. The grid reaches one position past the last.
-__global__ void cell_spans_kernel(SortedSamples sorted) {
-  constexpr uint32_t kNoCell = UINT32_MAX;
-  const int first = (blockIdx.x * blockDim.x + threadIdx.x) * kKeysPerThread;
-  uint32_t cells[kKeysPerThread + 1];
-#pragma unroll
-  for (int i = 0; i <= kKeysPerThread; ++i) {
-    const int position = first + i - 1;
-    cells[i] = position >= 0 && position < sorted.count ? sorted.cells.keys[position] : kNoCell;
-  }
-#pragma unroll
-  for (int i = 0; i < kKeysPerThread; ++i) {
-    if (cells[i] == cells[i + 1]) continue;
-    if (cells[i] != kNoCell) sorted.cell_spans[cells[i]].at[1] = first + i;
-    if (cells[i + 1] != kNoCell) sorted.cell_spans[cells[i + 1]].at[0] = first + i;
-  }
 }
 
 // Adds the samples `upper` and then `lower` to kCorners of their corners: the first ones
@@ -292,33 +271,28 @@ MapGradientSolver::MapGradientSolver(const Sampling& sampling, const void* grad_
       context_(context),
       most_images_(images_per_run(sampling.images, count_per_image())) {
   if (gradient.data == nullptr) return;
-  const int64_t wide_bytes =
-      sampling.maps.dtype == DType::kFloat64 ? sizeof(double) : sizeof(float);
-  const int64_t weights_bytes = 4 * wide_bytes;
+  const int64_t weights_bytes = 4 * wide_size(sampling.maps.dtype);
   const int64_t piece_bytes = weights_bytes * sampling.channels;
   const int64_t samples = sampling.heads * samples_per_map(sampling);
   const int64_t cells = int64_t{sampling.heads} * SampleList::cells_per_map(sampling);
-  const int64_t image_bytes = samples * (4 * sizeof(int) + weights_bytes) +
-                              samples / kPieceSamples * piece_bytes + cells * sizeof(*cell_spans_);
+  const int64_t image_bytes = samples * (CellSort::kBytesPerSample + weights_bytes) +
+                              samples / kPieceSamples * piece_bytes +
+                              cells * CellSort::kBytesPerCell;
   const int64_t fitting = min(tuning::kScratchBytes / image_bytes, most_images_);
   const bool batched = most_images_ > 1 && variants::deform_batched_sort.choose(fitting > 1);
   most_images_ = batched ? static_cast<int>(max(fitting, 2)) : 1;
 
   const auto count = static_cast<int>(most_images_ * samples);
-  sort_scratch_.bytes =
-      sort_scratch_bytes<uint32_t>(count, sort_bits(most_images_ * sampling.heads));
   char* weights = nullptr;
   Workspace workspace;
   // These come first, to be aligned to cache lines.
   workspace.add(partials_, ceil_div(count, kPieceSamples) * piece_bytes);
   workspace.add(weights, count * weights_bytes);
-  for (KeyedItems<uint32_t>* pairs : {&samples_.cells, &sort_scratch_.spare}) {
-    workspace.add(pairs->keys, count);
-    workspace.add(pairs->items, count);
-  }
-  workspace.add(cell_spans_, most_images_ * cells);
-  workspace.add(sort_scratch_.memory, sort_scratch_.bytes);
+  sort_.reserve(workspace, most_images_ * sampling.heads,
+                static_cast<int>(samples_per_map(sampling)),
+                static_cast<int>(SampleList::cells_per_map(sampling)));
   workspace.allocate(context);
+  samples_.cells = sort_.unsorted();
   samples_.weights = weights;
   const bool has_runs =
       sampling.rows.rows_per_query == 1 && sampling.points % tuning::kPointsPerRun == 0;
@@ -332,32 +306,21 @@ int64_t MapGradientSolver::count_per_image() const {
   return sampling_.heads * max(samples, SampleList::cells_per_map(sampling_));
 }
 
-// The samples start in order of map, and the sort is stable. So it need only tell one map's cells
-// apart to bring each cell's samples together. The bits left in its last pass are free.
-int MapGradientSolver::sort_bits(int maps) const {
-  constexpr int kBitsPerPass = 8;
-  const auto cells = static_cast<int>(SampleList::cells_per_map(sampling_));
-  return min(ceil_div(ceil_log2(cells), kBitsPerPass) * kBitsPerPass, ceil_log2(maps * cells));
-}
-
 void MapGradientSolver::solve(Span images) const {
   if (gradient_.data == nullptr) return;
   const int maps = images.size() * sampling_.heads;
   const auto count = static_cast<int>(maps * samples_per_map(sampling_));
   const auto cells_per_map = static_cast<int>(SampleList::cells_per_map(sampling_));
-  const SortedSamples sorted = {
-      sort_pairs(samples_.cells, count, sort_bits(maps), sort_scratch_, context_),
-      count,
-      samples_.weights,
-      cell_spans_,
-      partials_,
-      FastDivmod(cells_per_map),
-      FastDivmod(sampling_.heads),
-      FastDivmod(samples_.by_run.value() / sampling_.rows.rows_per_query),
-      FastDivmod(sampling_.queries * sampling_.rows.rows_per_query),
-      images.begin};
-  memset_zero(cell_spans_, int64_t{maps} * cells_per_map, context_);
-  launch(cell_spans_kernel, context_, elementwise_config(count / kKeysPerThread + 1), sorted);
+  const SortedSamples sorted = {sort_.run(maps, context_),
+                                count,
+                                samples_.weights,
+                                sort_.spans(),
+                                partials_,
+                                FastDivmod(cells_per_map),
+                                FastDivmod(sampling_.heads),
+                                FastDivmod(samples_.by_run.value() / sampling_.rows.rows_per_query),
+                                FastDivmod(sampling_.queries * sampling_.rows.rows_per_query),
+                                images.begin};
 
   const auto sum = [&](auto value, auto width) {
     using T = decltype(value);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/math.h"
-#include "cuda/common/radix_sort.cuh"
+#include "cuda/deform/cell_sort.cuh"
 #include "cuda/deform/sample_grid.cuh"
 
 namespace detection_ops::cuda {
@@ -77,7 +77,6 @@ class MapGradientSolver {
  private:
   // What a run must be able to count, for each of its images.
   int64_t count_per_image() const;
-  int sort_bits(int maps) const;
 
   const Sampling& sampling_;
   const void* grad_rows_;
@@ -85,8 +84,7 @@ class MapGradientSolver {
   Context& context_;
   int most_images_;
   SampleList samples_ = {};
-  SortScratch<uint32_t> sort_scratch_ = {};
-  Vec<int, 2>* cell_spans_ = nullptr;
+  CellSort sort_;
   char* partials_ = nullptr;
 };
 

@@ -21,6 +21,10 @@ constexpr int kPointsPerRun = 4;
 
 // The backward pass takes as many images at a time as need this much scratch memory.
 constexpr int64_t kScratchBytes = 320 << 20;
+// One block sorts a map of at most this many samples and cells, if the blocks fit in one wave.
+constexpr int kBlockSortMaxSamples = 8192;
+constexpr int kBlockSortMaxCells = 1 << 17;
+constexpr int kBlockSortMaxMaps = 128;
 constexpr int kCrowdedSamples = 32;
 constexpr int kPieceSamples = 64;
 constexpr int kPiecesPerRun = 32;
