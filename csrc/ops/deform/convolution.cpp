@@ -2,7 +2,7 @@
 // channels,
 //
 //   forward    columns = im2col(input, offset, mask)     output = columns @ weight^T + bias
-//   backward   grad_weight += grad^T @ columns           col2im(grad @ weight)
+//   backward   col2im(grad @ weight)                     grad_weight += grad^T @ columns
 //
 // where a row of the columns is one output pixel's samples, and a row of the weight is one filter.
 #include <string>
@@ -155,12 +155,12 @@ class BackwardPass {
     for_each_run(conv_.images(), size_.images, [&](Span images) {
       // In NHWC, the images' rows form one matrix.
       const Tensor rows = packed<Twin>(slice_images(grad, images), type_);
+      if (columns_) add_images(rows, images, *columns_);
       if (bias_sum_) {
         const Tensor matrix = aten::view(
             rows, 0, {int64_t{images.size()} * conv_.pixels, conv_.filters}, {conv_.filters, 1});
         bias_sum_->add([&](const Tensor& term) { aten::sum_rows(matrix, term); });
       }
-      if (columns_) add_images(rows, images, *columns_);
     });
     if (bias_sum_ && gradients_.bias) aten::copy(bias_sum_->total(), *gradients_.bias);
     if (weight_sum_ && gradients_.weight) {
@@ -172,36 +172,41 @@ class BackwardPass {
 
  private:
   void add_images(const Tensor& grad, Span images, const Tensor& columns) {
-    const Tensor maps = packed<Twin>(slice_images(conv_.input, images), type_);
     const auto view = [&](const std::optional<Tensor>& gradient) {
       return gradient ? view_images(*gradient, images) : View4d{};
     };
+    const Tensor input = slice_images(conv_.input, images);
+    std::optional<Tensor> maps;
     std::optional<Tensor> sums;
-    if (gradients_.input && !writes_input_directly_) {
-      sums = allocate_maps(maps, wide_type(type_), shape_of(maps), true);
-    }
     for_each_run(conv_.pixels, size_.pixels, [&](Span pixels) {
-      const ConvInputs chunk = conv_.chunk(maps, images, pixels);
       const int64_t rows = int64_t{images.size()} * pixels.size();
       const int64_t filters = conv_.group_filters();
       const int64_t first = pixels.begin * conv_.filters;
       const Tensor matrices = by_group(conv_, columns, rows);
+      // A product comes first, so that a GPU has work while the host queues the many small kernels.
+      if (weight_) {
+        aten::multiply(
+            aten::view(grad, first, {conv_.groups, rows, filters}, {filters, conv_.filters, 1}),
+            *weight_, matrices);
+      }
+      if (!maps) maps = packed<Twin>(input, type_);
+      if (!sums && gradients_.input && !writes_input_directly_) {
+        sums = allocate_maps(input, wide_type(type_), shape_of(input), true);
+      }
+      const ConvInputs chunk = conv_.chunk(*maps, images, pixels);
+      if (weight_) {
+        Twin::solve(DeformCol2Im{chunk, columns.const_data_ptr(),
+                                 sums ? view_4d(*sums) : view(gradients_.input),
+                                 view(gradients_.offset), view(gradients_.mask)},
+                    input);
+      }
       if (weight_sum_) {
-        Twin::solve(DeformIm2Col{chunk, columns.mutable_data_ptr()}, maps);
+        Twin::solve(DeformIm2Col{chunk, columns.mutable_data_ptr()}, input);
         weight_sum_->add([&](const Tensor& term) {
           aten::multiply(
               aten::view(grad, first, {conv_.groups, filters, rows}, {filters, 1, conv_.filters}),
               matrices, by_group(conv_, term, filters));
         });
-      }
-      if (weight_) {
-        aten::multiply(
-            aten::view(grad, first, {conv_.groups, rows, filters}, {filters, conv_.filters, 1}),
-            *weight_, matrices);
-        Twin::solve(DeformCol2Im{chunk, columns.const_data_ptr(),
-                                 sums ? view_4d(*sums) : view(gradients_.input),
-                                 view(gradients_.offset), view(gradients_.mask)},
-                    maps);
       }
     });
     if (sums && gradients_.input) unpack<Twin>(*sums, slice_images(*gradients_.input, images));
