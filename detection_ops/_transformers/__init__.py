@@ -1,4 +1,4 @@
-"""Faster subclasses of the deformable attention of transformers' models.
+"""Faster subclasses of the deformable attention and frozen batch norms of transformers' models.
 
 Every model's file defines classes of its own, and importing them all would take seconds. So they
 are known by name, each subclass is made when it is first needed, and transformers is never
@@ -16,15 +16,16 @@ from typing import Any
 from torch import nn
 
 from detection_ops._transformers.attention import (
-    Attention,
     DFineAttention,
     Mask2FormerAttention,
     RTDetrV2Attention,
     Sampling,
 )
+from detection_ops._transformers.batch_norm import FrozenBatchNorm
+from detection_ops._transformers.replacement import Replacement
 
 # By the model's name in transformers, and the stock class's.
-_REPLACEMENTS: dict[tuple[str, str], type[Attention]] = {
+_REPLACEMENTS: dict[tuple[str, str], type[Replacement]] = {
     ("d_fine", "DFineMultiscaleDeformableAttention"): DFineAttention,
     ("deimv2", "Deimv2MultiscaleDeformableAttention"): DFineAttention,
     (
@@ -47,6 +48,7 @@ _REPLACEMENTS: dict[tuple[str, str], type[Attention]] = {
         "rt_detr",
     )
 }
+_MODELS = {model for model, _ in _REPLACEMENTS}
 
 STOCK: dict[type, type] = {}  # by each subclass made so far
 
@@ -85,12 +87,12 @@ def _reduce(module: nn.Module, protocol: int) -> Any:
 
 
 def why_not_stock(part: Any) -> str | None:
-    """What keeps a deformable attention module from being switched, if anything."""
+    """What keeps a module of a kind that we replace from being switched, if anything."""
     kind = type(part)
-    if isinstance(part, Attention) or not is_attention(part):
-        return None
     replacement = _replacement(kind)
     if replacement is None:
+        if isinstance(part, Replacement) or not is_attention(part):
+            return None
         if any(map(is_attention, part.children())):
             return None  # it leaves the sampling to that one
         what = "supported" if _model_of(kind) else "one of transformers' classes"
@@ -109,6 +111,7 @@ def why_not_stock(part: Any) -> str | None:
     if (
         _parameters(forward) != _parameters(replacement.forward)
         or read != set(replacement.stock_attributes.split())
+        or not set(replacement.stock_constants) <= set(forward.__code__.co_consts)
         or function not in (None, *forward.__code__.co_names)
     ):
         return f"{kind.__name__}.forward is different in this version of transformers"
@@ -128,8 +131,11 @@ def _model_of(kind: type) -> str | None:
     return match[1] if match else None
 
 
-def _replacement(kind: type) -> type[Attention] | None:
-    return _REPLACEMENTS.get((_model_of(kind) or "", kind.__name__))
+def _replacement(kind: type) -> type[Replacement] | None:
+    model = _model_of(kind) or ""
+    if model in _MODELS and kind.__name__.endswith("FrozenBatchNorm2d"):
+        return FrozenBatchNorm
+    return _REPLACEMENTS.get((model, kind.__name__))
 
 
 def _is_from(module: str, function: object) -> bool:

@@ -1,8 +1,7 @@
 """What replaces the `forward` of each kind of transformers' deformable attention.
 
-Each class goes before a stock one among an accelerated module's bases, takes the same parameters,
-and adds no state. Locations are computed in the stock order, so that they round alike. Where stock
-waits for the device to compare the shapes with the values' length, the op does it on the host.
+Locations are computed in the stock order, so that they round alike. Where stock waits for the
+device to compare the shapes with the values' length, the op does it on the host.
 
 The stock code runs under `torch.jit.trace`, which would keep the op's shapes as constants.
 """
@@ -10,24 +9,18 @@ The stock code runs under `torch.jit.trace`, which would keep the op's shapes as
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from detection_ops._ops.deform.attention import ms_deform_attn
+from detection_ops._transformers.replacement import Replacement
 
 Shapes = Sequence[tuple[int, int]]
 
 
-class Attention(nn.Module):
-    """Says what the stock `forward` is like. A version that differs would do something else."""
-
-    stock_attributes: ClassVar[str] = ""  # those of the instance that it reads
-    stock_function: ClassVar[str | None] = None  # of its file, which the op takes the place of
-
-
-class Sampling(Attention):
+class Sampling(Replacement):
     """The module without weights that Deformable DETR and most of its successors sample with."""
 
     def forward(
@@ -47,7 +40,7 @@ class Sampling(Attention):
         return ms_deform_attn(value, value_spatial_shapes_list, *samples)
 
 
-class Mask2FormerAttention(Attention):
+class Mask2FormerAttention(Replacement):
     stock_attributes = (
         "attention_weights d_model n_heads n_levels n_points output_proj sampling_offsets "
         "value_proj"
@@ -93,7 +86,7 @@ class Mask2FormerAttention(Attention):
         return self.output_proj(output), weights
 
 
-class RTDetrV2Attention(Attention):
+class RTDetrV2Attention(Replacement):
     stock_attributes = (
         "attention_weights d_model method n_heads n_levels n_points n_points_list n_points_scale "
         "offset_scale output_proj sampling_offsets value_proj"
@@ -141,7 +134,7 @@ class RTDetrV2Attention(Attention):
         return self.output_proj(output), weights
 
 
-class DFineAttention(Attention):
+class DFineAttention(Replacement):
     stock_attributes = (
         "attention_weights d_model decoder_method ms_deformable_attn_core n_heads n_levels "
         "num_points_list num_points_scale offset_scale sampling_offsets"

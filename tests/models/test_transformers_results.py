@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import detection_ops as ops
+from detection_ops import _transformers
 from tests.models.transformers_models import (
     KINDS,
     SIBLINGS,
@@ -17,6 +18,7 @@ from tests.models.transformers_models import (
     build,
     each_kind,
     floats_in,
+    frozen_norms_of,
     gradients_of,
     infer,
     inputs_for,
@@ -24,6 +26,7 @@ from tests.models.transformers_models import (
     train,
 )
 from tests.support.checks import assert_equal
+from tests.support.inputs import FLOATS, NHWC, noise
 from tests.support.modes import on_gpu_wait
 
 
@@ -192,9 +195,38 @@ def test_each_module_with_weights_in_half_precision(kind, device):
         assert_near(floats_in(outputs), [x.half() for x in floats_in(expected)], 0.03)
 
 
+def frozen_norm(device, dtype):
+    return next(iter(frozen_norms_of(small_model("rt_detr")).values())).to(device, dtype)
+
+
+@pytest.mark.parametrize("of_weights", FLOATS, ids=str)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, NHWC], ids=["nchw", "nhwc"])
+def test_a_frozen_batch_norm_of_any_types(of_weights, layout, device):
+    stock = frozen_norm(device, of_weights)
+    fused = copy.deepcopy(stock)
+    fused.__class__ = _transformers.faster_class(type(stock))
+    for dtype in FLOATS:
+        x = noise(2, len(stock.weight), 5, 7, dtype=dtype, device=device).to(memory_format=layout)
+        with Operations() as operations:
+            output = fused(x)
+        assert ("rsqrt" not in operations.counts) == (output.dtype == of_weights)
+        assert output.stride() == stock(x).stride()
+        assert_near([output], [stock(x)], 4 * torch.finfo(of_weights).eps)
+
+
+def test_a_frozen_batch_norm_keeps_no_input_for_the_backward_pass():
+    norm = next(iter(frozen_norms_of(ops.accelerate(small_model("rt_detr"))).values()))
+    x = noise(2, len(norm.weight), 5, 7, dtype=torch.float64).requires_grad_()
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), lambda t: t):
+        norm(x)
+    assert sizes == [len(norm.weight)]
+
+
 def switched_calls(kind, device):
     model = ops.accelerate(small_model(kind, device, torch.float32))
-    switched = [m for m in model.modules() if type(m).__name__.startswith("Accelerated")]
+    within = [m for attention in attention_of(model).values() for m in attention.modules()]
+    switched = [m for m in within if type(m).__name__.startswith("Accelerated")]
     assert switched
     return recorded_calls(model, switched).items()
 

@@ -18,6 +18,7 @@ from tests.models.transformers_models import (
     attention_of,
     build,
     each_kind,
+    frozen_norms_of,
     infer,
     inputs_for,
     small_model,
@@ -41,14 +42,14 @@ def notices(caplog):
 
 
 def to_switch(model):
-    """The modules that `accelerate` would switch, by the names that it logs."""
+    """The attention modules that `accelerate` would switch, by the names that it logs."""
     outer = {f"model.{name}": module for name, module in attention_of(model).items()}
     return dict((f"{n}.attn", m.attn) if hasattr(m, "attn") else (n, m) for n, m in outer.items())
 
 
 def assert_left_alone(model, caplog, reason):
-    before = classes(model)
-    assert classes(ops.accelerate(model)) == before
+    before = [type(module) for module in to_switch(model).values()]
+    assert [type(module) for module in to_switch(ops.accelerate(model)).values()] == before
     assert notices(caplog) == [f"accelerate: left {n} alone, as {reason}" for n in to_switch(model)]
 
 
@@ -64,8 +65,8 @@ def test_it_switches_one_model_in_place_and_back(kind, caplog):
     names = dict(home)
     assert ops.accelerate(model) is model
     switched = classes(model)
-    changed = [m for m, kind in zip(model.modules(), stock, strict=True) if type(m) is not kind]
-    assert changed == list(to_switch(model).values())
+    changed = {m for m, kind in zip(model.modules(), stock, strict=True) if type(m) is not kind}
+    assert changed == {*to_switch(model).values(), *frozen_norms_of(model).values()}
     assert all(map(issubclass, switched, stock))
     assert classes(other) == stock
     assert home == names
@@ -84,7 +85,7 @@ def test_copies_stay_accelerated(kind):
     model = ops.accelerate(small_model(kind))
     # Some stock models cannot be pickled whole, as their backbones have local functions as hooks.
     unpickled = small_model(kind)
-    for name, module in attention_of(model).items():
+    for name, module in (attention_of(model) | frozen_norms_of(model)).items():
         unpickled.set_submodule(name, pickle.loads(pickle.dumps(module)))
     for duplicate in (copy.deepcopy(model), unpickled):
         assert classes(duplicate) == classes(model)
@@ -114,7 +115,8 @@ for switch in (lambda model: model, ops.restore, ops.accelerate):
     print(sum(type(part).__name__.startswith("Accelerated") for part in switch(model).modules()))
 """
     done = run_python("-c", script, cwd=tmp_path)
-    assert done.stdout.split() == ["2", "0", "2"], done.stderr
+    switched = str(2 + len(frozen_norms_of(model)))
+    assert done.stdout.split() == [switched, "0", switched], done.stderr
 
 
 def test_transformers_is_not_imported_for_a_model_of_torchvision():
@@ -247,6 +249,18 @@ def test_another_versions_forward_is_left_alone(kind, change, caplog, monkeypatc
     monkeypatch.setattr(stock.forward, "__code__", change(stock.forward.__code__))
     reason = f"{stock.__name__}.forward is different in this version of transformers"
     assert_left_alone(model, caplog, reason)
+
+
+def test_a_batch_norm_with_another_epsilon_is_left_alone(caplog, monkeypatch):
+    model = small_model("rt_detr")
+    (stock,) = set(map(type, frozen_norms_of(model).values()))
+    code = stock.forward.__code__
+    constants = tuple(1e-3 if constant == 1e-5 else constant for constant in code.co_consts)
+    monkeypatch.setattr(stock.forward, "__code__", code.replace(co_consts=constants))
+    norms = frozen_norms_of(ops.accelerate(model))
+    assert set(map(type, norms.values())) == {stock}
+    reason = f"{stock.__name__}.forward is different in this version of transformers"
+    assert notices(caplog) == [f"accelerate: left model.{n} alone, as {reason}" for n in norms]
 
 
 def test_another_models_attention_is_left_alone(caplog):

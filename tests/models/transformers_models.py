@@ -108,6 +108,9 @@ def build(kind, **settings):
             nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
         elif isinstance(layer, nn.BatchNorm2d):
             layer.reset_parameters()
+    for norm in frozen_norms_of(model).values():
+        for buffer in norm.buffers():
+            buffer.add_(torch.rand_like(buffer) / 4)
     return model.eval()
 
 
@@ -169,3 +172,7 @@ def gradients_of(module):
 def attention_of(model):
     """The modules that predict where to sample, by name."""
     return {name: m for name, m in model.named_modules() if hasattr(m, "sampling_offsets")}
+
+
+def frozen_norms_of(model):
+    return {n: m for n, m in model.named_modules() if "FrozenBatchNorm" in type(m).__name__}
