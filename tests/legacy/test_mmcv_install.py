@@ -4,6 +4,7 @@ import importlib.util
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -46,7 +47,7 @@ def test_mmengine_finds_the_ops_and_other_packages(report):
 
 def test_what_was_supplied_is_logged(report):
     [line] = (line for line in report["log"].splitlines() if "legacy supplied" in line)
-    for name in ("mmcv._ext", "collections.Sequence", "mmengine's HistoryBuffer in torch.load"):
+    for name in ("mmcv._ext", "numpy.float", "mmengine's HistoryBuffer in torch.load"):
         assert name in line
     assert "apex" not in line
 
@@ -54,4 +55,11 @@ def test_what_was_supplied_is_logged(report):
 def test_without_mmcv_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "mmcv", None)
     with pytest.raises(ModuleNotFoundError, match="named 'mmcv': pip install mmcv-lite=="):
+        legacy.install("mmcv")
+
+
+def test_it_is_too_late_once_the_ops_have_found_another_extension(monkeypatch):
+    for name in ("mmcv", "mmcv.ops"):
+        monkeypatch.setitem(sys.modules, name, SimpleNamespace(__path__=[]))
+    with pytest.raises(RuntimeError, match=r"mmcv\.ops has been imported already"):
         legacy.install("mmcv")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import collections
-import collections.abc
 import importlib.abc
 import importlib.util
 import pickle
@@ -14,11 +12,12 @@ from typing import Any
 import torch
 
 from detection_ops.legacy import _shims
+from detection_ops.legacy._import_order import not_yet_imported
 
 
-def _standard_library() -> Iterator[str]:
-    yield from _shims.add_attributes(collections, Sequence=collections.abc.Sequence)
-    yield from _shims.add_attributes(pkgutil, find_loader=_find_loader)
+def _pkgutil() -> Iterator[str]:
+    """Python 3.14 has no `find_loader`, with which they look for the extension."""
+    return _shims.add_attributes(pkgutil, find_loader=_find_loader)
 
 
 def _find_loader(name: str) -> importlib.abc.Loader | None:
@@ -47,6 +46,10 @@ def _history_in_checkpoints() -> Iterator[str]:
 
 
 SHIMS = (
-    *(_standard_library, _shims.pkg_resources, _shims.numpy_aliases),
-    *(_shims.numpy_in_checkpoints, _history_in_checkpoints),
+    not_yet_imported("mmcv.ops"),  # which would keep the binary of a full mmcv
+    _pkgutil,
+    _shims.pkg_resources,
+    _shims.numpy_aliases,
+    _shims.numpy_in_checkpoints,
+    _history_in_checkpoints,
 )
