@@ -37,6 +37,8 @@ _KEYPOINTS = 17  # of a person, as Keypoint R-CNN has by default
 _TOLERANCE = 0.05  # of a loss, a score, or the sum of a mask or of keypoints
 _BOX_TOLERANCE = 2  # pixels, which is two of float16's steps past 1,024
 _WRONG_SHARE = 0.1
+# With random weights, autocast alone changes half or more of a stock R-CNN's detections.
+_ROUNDED_SHARE = 0.75
 
 Architecture = Literal[
     "fasterrcnn_resnet50_fpn",
@@ -126,7 +128,11 @@ class ModelInputs:
 
 
 def _one_graph_case(inputs: ModelInputs, seed: int) -> Case:
-    """Ours has its weights in the type that the stock model's autocast computes in."""
+    """Ours has its weights in the type that the stock model's autocast computes in.
+
+    It rounds in other places than that does, so it is checked against the stock model in float32:
+    closely when it is in float32 too, and then as it is timed.
+    """
     torch.manual_seed(seed)
     model = _build_detector(inputs)
     dtype = getattr(torch, inputs.spec.autocast.get(_device(inputs), "float32"))
@@ -136,11 +142,17 @@ def _one_graph_case(inputs: ModelInputs, seed: int) -> Case:
         BASELINE_NHWC: partial(step, one_graph.channels_last(model), inputs, seed),
     }
 
-    def check() -> Check:
-        compare = DetectionsCheck(builders[BASELINE]()(), inputs)
-        return lambda found, ours: compare(one_graph.unpadded(found) if ours else found, ours)
+    def check(results: Sequence[Tensor], is_ours: bool) -> None:
+        if not is_ours:
+            DetectionsCheck(builders[BASELINE]()(), inputs, _ROUNDED_SHARE)(results, False)
+            return
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            expected = _fields(model(inputs.images))
+            in_float32 = one_graph.step(model, inputs.images, torch.float32)()
+        DetectionsCheck(expected, inputs)(one_graph.unpadded(in_float32), True)
+        DetectionsCheck(expected, inputs, _ROUNDED_SHARE)(one_graph.unpadded(results), True)
 
-    return Case("model", len(inputs.images), None, Deferred(check), builders)
+    return Case("model", len(inputs.images), None, check, builders)
 
 
 def _target(spec: Model, rng: torch.Generator) -> dict[str, Tensor]:
@@ -201,7 +213,7 @@ def _detector_step(model: nn.Module, inputs: ModelInputs) -> Callable[[], list[T
     def infer() -> list[Tensor]:
         with _autocast(inputs):
             detections = model(inputs.images)
-        return [image[field] for image in detections for field in sorted(image)]
+        return _fields(detections)
 
     def train() -> list[Tensor]:
         with _autocast(inputs):
@@ -214,6 +226,10 @@ def _detector_step(model: nn.Module, inputs: ModelInputs) -> Callable[[], list[T
     # A rate of 0 does all of a step's work, and leaves the next one the same workload.
     optimiser = torch.optim.SGD(model.parameters(), lr=0, momentum=0.9)
     return train if model.training else infer
+
+
+def _fields(detections: list[dict[str, Tensor]]) -> list[Tensor]:
+    return [image[field] for image in detections for field in sorted(image)]
 
 
 def _device(inputs: ModelInputs) -> Any:
@@ -268,8 +284,10 @@ class LossesCheck:
 class DetectionsCheck:
     """Looks for each of the stock model's detections among those given."""
 
-    def __init__(self, expected: Sequence[Tensor], inputs: ModelInputs) -> None:
-        self._images = len(inputs.images)
+    def __init__(
+        self, expected: Sequence[Tensor], inputs: ModelInputs, wrong_share: float = _WRONG_SHARE
+    ) -> None:
+        self._images, self._wrong_share = len(inputs.images), wrong_share
         self._expected = self._summaries(expected)
 
     def __call__(self, results: Sequence[Tensor], exact: bool) -> None:
@@ -283,7 +301,7 @@ class DetectionsCheck:
             count += len(expected)
         if count == 0:
             raise WrongResultError("the stock model detects nothing, so there is nothing to time")
-        if wrong > _WRONG_SHARE * count:
+        if wrong > self._wrong_share * count:
             raise WrongResultError(f"{wrong:,} of {count:,} detections are not the stock model's")
 
     def _summaries(self, results: Sequence[Tensor]) -> list[Tensor]:

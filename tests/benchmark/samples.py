@@ -150,10 +150,10 @@ model:
 """
 ONE_GRAPH = """\
 model:
-  masks:
-    architecture: maskrcnn_resnet50_fpn
+  fcos:
+    architecture: fcos_resnet50_fpn
     images: 1
     image_size: [32, 40]
-    candidates: 4
+    candidates: 20
     mode: one graph
 """

@@ -5,7 +5,15 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.benchmark.samples import BOX_OPS, CLIFFS, MODELS, PASTE, ROTATED_BOXES, ROTATED_POOLING
+from tests.benchmark.samples import (
+    BOX_OPS,
+    CLIFFS,
+    MODELS,
+    ONE_GRAPH,
+    PASTE,
+    ROTATED_BOXES,
+    ROTATED_POOLING,
+)
 
 pytest.importorskip("msgspec")
 pytest.importorskip("torchvision")
@@ -155,6 +163,18 @@ def test_a_wrong_model_is_reported(bench, tiny, monkeypatch):
     status, rows = bench()
     assert status == 1
     assert [row["failures"]["detection_ops"][:12] for row in rows.values()] == ["wrong result"] * 2
+
+
+def test_a_wrong_static_detector_is_reported(bench, tiny, monkeypatch):
+    def spoil(static):
+        static.model.detections_per_img = 1
+        return static
+
+    tiny.write_text(ONE_GRAPH)
+    tamper(monkeypatch, "detection_ops", "StaticDetector", spoil)
+    status, rows = bench()
+    assert status == 1
+    assert rows["model fcos"]["failures"]["detection_ops"].startswith("wrong result")
 
 
 def test_a_wrong_peer_is_left_out_without_failing_the_run(bench, monkeypatch, capsys):

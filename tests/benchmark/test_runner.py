@@ -124,7 +124,7 @@ def test_one_graph_is_timed_beside_both_layouts_of_the_stock_model(bench, tiny, 
     tiny.write_text(ONE_GRAPH)
     status, rows = bench("--min-repeats", "1", device=device)
     assert status == 0
-    timed = list(rows["model masks"]["measurements"])
+    timed = list(rows["model fcos"]["measurements"])
     assert timed == ["detection_ops", "torchvision", "torchvision_nhwc"]
 
 

@@ -74,7 +74,9 @@ def _default_boxes(
         rows, columns = down, across = level.shape[2:]
         if generator.steps is not None:
             down, across = height / generator.steps[index], width / generator.steps[index]
-        y, x = torch.meshgrid(steps[:rows] / down, steps[:columns] / across, indexing="ij")
+        # By tensors, as CUDA multiplies by a number's reciprocal. Stock divides on the CPU.
+        y, x = steps[:rows] / steps.new_full((), down), steps[:columns] / steps.new_full((), across)
+        y, x = torch.meshgrid(y, x, indexing="ij")
         centres = torch.stack([x, y], -1)[:, :, None]
         halves = (sides.clamp(0, 1) if generator.clip else sides) / 2
         anchors.append(torch.cat([centres - halves, centres + halves], -1).view(-1, 4) * extent)
