@@ -22,11 +22,18 @@ class FrozenBatchNorm(Replacement):
     stock_constants = (_EPSILON,)
 
     def forward(self: Any, x: Tensor) -> Tensor:
-        weight = self.weight
-        # For a backward pass, `batch_norm` would keep its input, which the stock code does not.
-        if x.requires_grad or torch.promote_types(x.dtype, weight.dtype) != weight.dtype:
+        buffers = self.running_mean, self.running_var, self.weight, self.bias
+        if not _can_fuse(x, buffers):
             return super().forward(x)
-        statistics = self.running_mean, self.running_var
-        return functional.batch_norm(
-            x.to(weight.dtype), *statistics, weight, self.bias, eps=_EPSILON
-        )
+        return functional.batch_norm(x.to(buffers[0].dtype), *buffers, eps=_EPSILON)
+
+
+def _can_fuse(x: object, buffers: tuple[Tensor, ...]) -> bool:
+    # A Proxy of `torch.fx` cannot be asked. A trace is checked against one made under `no_grad`.
+    if not isinstance(x, Tensor) or torch.jit.is_tracing():
+        return False
+    # For a backward pass, `batch_norm` would keep its input, which the stock code does not.
+    if x.requires_grad or x.ndim != 4:
+        return False
+    dtype = torch.promote_types(x.dtype, buffers[0].dtype)
+    return all(buffer.dtype == dtype and not buffer.requires_grad for buffer in buffers)

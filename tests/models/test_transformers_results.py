@@ -223,6 +223,28 @@ def test_a_frozen_batch_norm_keeps_no_input_for_the_backward_pass():
     assert sizes == [len(norm.weight)]
 
 
+@pytest.mark.parametrize("case", ["mixed types", "learned", "unbatched", "jit", "fx"])
+def test_a_frozen_batch_norm_runs_as_stock_where_it_cannot_be_fused(case, monkeypatch):
+    stock = frozen_norm("cpu", torch.float32)
+    x = noise(2, *[len(stock.weight)] * 3)
+    if case == "mixed types":
+        stock.running_var = stock.running_var.half()
+    elif case == "learned":
+        stock.running_mean.requires_grad_()
+    elif case == "unbatched":
+        x = x[0]
+    elif case == "jit":
+        monkeypatch.setattr(torch.jit, "is_tracing", lambda: True)  # new versions cannot trace
+    norm = copy.deepcopy(stock)
+    norm.__class__ = _transformers.faster_class(type(stock))
+    if case == "fx":
+        norm = torch.fx.symbolic_trace(norm)
+    with Operations() as operations:
+        output = norm.forward(x)
+    assert not any("batch_norm" in name for name in operations.counts)
+    assert_equal(output, stock.forward(x))
+
+
 def switched_calls(kind, device):
     model = ops.accelerate(small_model(kind, device, torch.float32))
     within = [m for attention in attention_of(model).values() for m in attention.modules()]
