@@ -104,16 +104,16 @@ def test_transposed_maps_for_each_size_of_output_tile(op, size):
 
 @each_upright_roi_op
 @each_dtype(dtypes=[torch.float16, torch.float32])
-@pytest.mark.parametrize(("size", "count"), [((2, 3), 520), ((7, 7), 48), ((20, 17), 48)], ids=str)
+@pytest.mark.parametrize(("size", "count"), [((2, 3), 520), ((7, 7), 41), ((20, 17), 48)], ids=str)
 def test_many_tiles_of_which_some_are_crowded_and_some_empty(device, op, size, count, dtype):
-    # With over 256 ROIs or 2^14 bins, CUDA's backward pass orders its tiles.
+    # With over 256 ROIs or 2,048 bins, CUDA's backward pass orders its tiles.
     op = op.but(size=size)
     *maps, rois = op.inputs(device, dtype, channels=132, shape=(85, 100), count=count)
     rois[8:, 1:] = rois[8:, 1:] / 16 + 40
     tensors = [*maps, rois]
     grad = op.upstream(tensors).contiguous(memory_format=NHWC)
     grad[0, :2, 0, 0] = floats([math.inf, math.nan])
-    with expecting(device, {"cuda.roi.work_list": count > 256}):
+    with expecting(device, {"cuda.roi.work_list": count * math.prod(size) > 2048}):
         whole = op.results([*(x.contiguous(memory_format=NHWC) for x in maps), rois], grad)
     assert_same_bits(op.results(tensors, grad), whole)
     # The other channels' gradient is finite.

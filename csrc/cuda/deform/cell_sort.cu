@@ -71,7 +71,7 @@ __device__ __forceinline__ void sort_by_digit(KeyedItems<uint32_t> from, KeyedIt
   const int begin = positions.begin + warp_id() * share;
   const int end = min(begin + share, positions.end);
 
-  for (int digit = lane_id(); digit < kDigits; digit += kWarpSize) places[digit] = 0;
+  for (int digit = lane_id(); digit <= kDigits; digit += kWarpSize) places[digit] = 0;
   __syncwarp();
 #pragma unroll 4
   for (int at = begin + lane_id(); at < end; at += kWarpSize) {

@@ -138,9 +138,10 @@ constexpr int kPoolDenseBinsPerPixel = 32;
 constexpr int64_t kBinningMinTests = int64_t{1} << 25;
 constexpr int kBinningMaxImages = 8;
 constexpr int kTypicalSlabChannels = 128;
-// With more ROIs than this, or more bins in all, the tiles get a work list and may be split.
+// With more ROIs than this, or more bins in all, the tiles get a work list and may be split. That
+// costs about 2 us, and a crowd of more bins can keep one block busy for 200.
 constexpr int kUnscheduledMaxRois = 256;
-constexpr int kUnscheduledMaxBins = 1 << 14;
+constexpr int kUnscheduledMaxBins = 1 << 11;
 // A tile's cost is counted in bins. An ROI adds this many, besides its own.
 constexpr int kPerRoiOverheadBins = 8;
 // The tiles that an ROI is taken to overlap, when the splits' workspace is sized.
