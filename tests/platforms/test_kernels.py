@@ -114,7 +114,8 @@ def test_sanitizers(host, expected, tmp_path):
     compiler = [tool("clang++"), "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     # Wide vectors are made of SSE2's, so that every table is checked whatever this CPU has.
     every_table = ["-mno-avx", "-Wno-psabi", "-D__builtin_cpu_supports(feature)=true"]
-    flags = ["-O1", "-gline-tables-only", *every_table]
+    # Checked code takes minutes to inline and optimise, which can also hide a bad access.
+    flags = ["-O0", "-Dalways_inline=", "-gline-tables-only", *every_table]
     # Older runtimes crash at random in a position-independent program on recent kernels.
     by_path = digests(build(plan_for(host, compiler, "clang"), tmp_path, flags, ["-no-pie"]))
     assert list(by_path) == ["avx512", "avx2", "sse2", "portable"]
