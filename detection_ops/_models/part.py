@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NoReturn
 
 import torch
+from torch import nn
 
 _NO_TORCHSCRIPT = (
     "an accelerated model cannot be scripted or traced: call detection_ops.restore(model) first"
@@ -41,6 +42,11 @@ def is_stock(function: object) -> bool:
 def is_ours(function: object) -> bool:
     """Whether this package defined it, so that no user has replaced it on a class or an object."""
     return home_of(function).startswith("detection_ops.")
+
+
+def has_stock_call(module: nn.Module) -> bool:
+    """Whether its class leaves `__call__` to PyTorch, which runs the hooks and `forward`."""
+    return type(module).__call__ is nn.Module.__call__
 
 
 def home_of(function: object) -> str:

@@ -24,13 +24,17 @@ def fused_calls(monkeypatch):
     """Stands in for cuDNN's two calls on the CPU, and counts them."""
     calls = Counter()
 
+    def convolve(x, weight, bias, *settings):
+        assert [len(pair) for pair in settings[:3]] == [2, 2, 2]
+        return functional.conv2d(x, weight, bias, *settings)
+
     def relu(x, weight, bias, *settings):
         calls["relu"] += 1
-        return functional.conv2d(x, weight, bias, *settings).relu()
+        return convolve(x, weight, bias, *settings).relu()
 
     def add_relu(x, weight, residual, alpha, bias, *settings):
         calls["add_relu"] += 1
-        return (functional.conv2d(x, weight, bias, *settings) + alpha * residual).relu()
+        return (convolve(x, weight, bias, *settings) + alpha * residual).relu()
 
     monkeypatch.setattr(torch, "cudnn_convolution_relu", relu)
     monkeypatch.setattr(torch, "cudnn_convolution_add_relu", add_relu)
@@ -102,6 +106,43 @@ def test_hooks_and_patches_on_any_layer_are_kept(fused_calls):
             layer.forward = lambda *given, stock=layer.forward: halved(stock(*given))
             assert_runs_alike(module, (8, 8))
             del layer.forward
+
+
+@pytest.mark.parametrize(
+    ("path", "method"),
+    [
+        ("body.layer1.0.conv1", "_conv_forward"),
+        ("body.layer1.0.bn1", "__call__"),
+        ("fpn", "get_result_from_inner_blocks"),
+        ("fpn", "get_result_from_layer_blocks"),
+    ],
+)
+def test_a_replaced_method_other_than_forward_is_kept(fused_calls, path, method):
+    module = backbone(resnet.BasicBlock)
+    layer = module.get_submodule(path)
+    kind = type(layer)
+    if kind is nn.Conv2d:  # whose subclasses are never fused
+        setattr(layer, method, lambda *given: halved(getattr(kind, method)(layer, *given)))
+    else:
+        methods = {method: lambda *given: halved(getattr(kind, method)(*given))}
+        layer.__class__ = type("Mine", (kind,), methods)
+    assert_runs_alike(module, (8, 8))
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "value"),
+    [
+        ("body.layer1.0.conv1", "stride", 1),
+        ("body.layer1.0.conv1", "dilation", (1,)),
+        ("body.layer1.0.conv2", "padding", "same"),
+        ("body.layer1.0.bn2", "bias", None),
+        ("fpn.layer_blocks", "2", nn.Identity()),
+    ],
+)
+def test_layers_that_cannot_be_fused(fused_calls, path, name, value):
+    module = backbone(resnet.BasicBlock, nn.BatchNorm2d)
+    setattr(module.get_submodule(path), name, value)
+    assert_runs_alike(module, (8, 8))
 
 
 def halved(output):

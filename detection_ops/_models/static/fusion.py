@@ -20,7 +20,7 @@ from torchvision.models.detection.rpn import RPNHead
 from torchvision.models.resnet import BasicBlock, Bottleneck
 from torchvision.ops import FeaturePyramidNetwork, FrozenBatchNorm2d
 
-from detection_ops._models.part import home_of
+from detection_ops._models.part import has_stock_call, home_of
 from detection_ops._runtime.torch_private import may_have_forward_hooks
 
 Runner = Callable[[nn.Module, Any], Any]
@@ -28,6 +28,13 @@ Maps = dict[str, Tensor]
 
 _VECTOR = 8  # channels in 16 bytes, a multiple of which cuDNN's fused kernels need
 _POINTWISE = (1, 1), (1, 1), (0, 0), (1, 1), 1  # kernel size, stride, padding, dilation, groups
+_NORM_TENSORS = "weight", "bias", "running_mean", "running_var"
+
+# The methods that a class's `forward` leaves its work to.
+_HELPERS: dict[type, tuple[str, ...]] = {
+    nn.Conv2d: ("_conv_forward",),
+    FeaturePyramidNetwork: ("get_result_from_inner_blocks", "get_result_from_layer_blocks"),
+}
 
 
 def runner_for(model: nn.Module, images: Tensor) -> Runner:
@@ -73,7 +80,7 @@ class Fuser:
             return self._stages(module, x)
         if _runs_as(module, Bottleneck) or _runs_as(module, BasicBlock):
             return self._residual_block(module, x)
-        if _runs_as(module, FeaturePyramidNetwork):
+        if _runs_as(module, FeaturePyramidNetwork) and _has_a_level_for_each(module, x):
             return self._pyramid(module, x)
         if _runs_as(module, RPNHead):
             hidden = [self(module.conv, level) for level in x]
@@ -168,6 +175,10 @@ class Fuser:
         return y.relu_() if relu else y
 
 
+def _has_a_level_for_each(fpn: Any, maps: Maps) -> bool:
+    return len(fpn.inner_blocks) == len(fpn.layer_blocks) == len(maps)
+
+
 def _plus_upsampled(fine: Tensor, coarse: Tensor) -> Tensor:
     rows, columns = coarse.shape[2:]
     if fine.shape[2:] != (2 * rows, 2 * columns):
@@ -184,8 +195,7 @@ def _scales_and_shifts(
     affine: dict[nn.Module, tuple[Tensor, Tensor]] = {}
     for eps in {norm.eps for norm in norms}:
         alike = [norm for norm in norms if norm.eps == eps]
-        names = "weight", "bias", "running_mean", "running_var"
-        joined = torch.cat([getattr(norm, name) for name in names for norm in alike])
+        joined = torch.cat([getattr(norm, name) for name in _NORM_TENSORS for norm in alike])
         weight, bias, mean, variance = joined.to(torch.promote_types(dtype, torch.float32)).chunk(4)
         scale = weight * (variance + eps).rsqrt()
         shift = bias.addcmul(mean, scale, value=-1).to(dtype)
@@ -197,7 +207,8 @@ def _scales_and_shifts(
 
 def _is_fixed_norm(module: Any) -> bool:
     if _runs_as(module, nn.BatchNorm2d):
-        return not module.training and module.affine and module.running_var is not None
+        has_all = all(getattr(module, name) is not None for name in _NORM_TENSORS)
+        return has_all and not module.training
     return _runs_as(module, FrozenBatchNorm2d)
 
 
@@ -206,15 +217,26 @@ def _is_plain_conv(module: Any) -> bool:
         type(module) is nn.Conv2d
         and _runs_as(module, nn.Conv2d)
         and module.padding_mode == "zeros"
-        and not isinstance(module.padding, str)
+        and all(map(_is_pair, (module.stride, module.padding, module.dilation)))
     )
+
+
+def _is_pair(setting: object) -> bool:
+    """`conv2d` also takes one number, or a padding's name. cuDNN's fused calls do not."""
+    return isinstance(setting, (tuple, list)) and len(setting) == 2
 
 
 def _runs_as(module: Any, kind: Any) -> bool:
-    """Whether calling it runs the `forward` that `kind` was written with, and nothing else."""
+    """Whether calling it runs the code that `kind` was written with, and nothing else."""
     return (
         isinstance(module, kind)
-        and home_of(kind.forward) == kind.__module__
-        and getattr(module.forward, "__func__", None) is kind.forward
+        and all(_inherits(module, kind, name) for name in ("forward", *_HELPERS.get(kind, ())))
+        and has_stock_call(module)
         and not may_have_forward_hooks(module)
     )
+
+
+def _inherits(module: nn.Module, kind: type, name: str) -> bool:
+    method = getattr(kind, name, None)
+    is_original = home_of(method) == kind.__module__
+    return is_original and getattr(getattr(module, name), "__func__", None) is method
