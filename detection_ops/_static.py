@@ -44,6 +44,7 @@ class StaticDetector(nn.Module):
         self.model: Any = model
         self.paste = check.flag(_NAME, "paste", paste)
         self.training = model.training
+        self._sources = refusals.sources_of_constants(model)
 
         # The model keeps these on the host, and a CUDA graph cannot upload them.
         weight = next(model.parameters())
@@ -69,7 +70,8 @@ class StaticDetector(nn.Module):
             `boxes`, `scores`, `labels` and `counts`, padded as by `multiclass_nms`. Mask R-CNN adds
             [B, D, 1, h, w] `masks`, and Keypoint R-CNN [B, D, K, h, w] `keypoint_heatmaps`.
         """
-        self._check(images, image_sizes)
+        self._check_model()
+        self._check_input(images, image_sizes)
         with torch.no_grad():
             if images.shape[0] == 0:  # which torchvision's heads cannot take
                 found = self._detect(images.new_zeros(1, *images.shape[1:]), None)
@@ -104,9 +106,17 @@ class StaticDetector(nn.Module):
             batch = functional.pad(batch, (0, -width % multiple, 0, -height % multiple))
         return batch.to(next(self.model.parameters()).dtype)
 
-    def _check(self, images: Tensor, image_sizes: Tensor | None) -> None:
+    def _check_model(self) -> None:
+        """It is shared, so it may have changed since it was wrapped."""
         if self.model.training:
             raise RuntimeError(f"{_NAME}: the model is in training mode: call eval() first")
+        if not torch.compiler.is_compiling():  # which cannot see where a function was defined
+            from detection_ops._models.static import refusals
+
+            refusals.require_replaceable(self.model)
+            refusals.require_same_sources(self.model, self._sources)
+
+    def _check_input(self, images: Tensor, image_sizes: Tensor | None) -> None:
         if not check.tensor(_NAME, "images", images).is_floating_point():
             raise TypeError(
                 f"{_NAME}: images must be floating point, from 0 to 1, got {images.dtype}"
@@ -122,6 +132,8 @@ class StaticDetector(nn.Module):
         if check.tensor(_NAME, "image_sizes", image_sizes).shape != (images.shape[0], 2):
             shape = list(image_sizes.shape)
             raise ValueError(f"{_NAME}: image_sizes must be [{images.shape[0]}, 2], got {shape}")
+        if image_sizes.dtype == torch.bool or image_sizes.is_complex():
+            raise TypeError(f"{_NAME}: image_sizes must count pixels, got {image_sizes.dtype}")
         if image_sizes.device != images.device:
             devices = f"{images.device}, as images are, got {image_sizes.device}"
             raise ValueError(f"{_NAME}: image_sizes must be on {devices}")

@@ -11,7 +11,15 @@ import torch
 from torch import nn
 
 import detection_ops as ops
-from tests.models.detectors import detect, detection, detector, each_kind, images_for, torchvision
+from tests.models.detectors import (
+    anchors,
+    detect,
+    detection,
+    detector,
+    each_kind,
+    images_for,
+    torchvision,
+)
 from tests.models.static import (
     assert_as_stock,
     assert_detects_as_stock,
@@ -95,6 +103,7 @@ def test_other_models_ignore_paste(kind):
         ("mask", "model.roi_heads.detections_per_img", None),
         ("mask", "model.roi_heads.nms_thresh", 0.1),
         ("mask", "model.roi_heads.box_roi_pool.canonical_level", 3),
+        ("mask", "model.roi_heads.box_roi_pool.scales", [0.5, 0.25, 0.125]),
         ("mask", "model.roi_heads.mask_roi_pool.featmap_names", ["1"]),
         ("mask", "model.transform.image_mean", [0.3]),
         ("retinanet", "model.topk_candidates", 10**9),
@@ -150,6 +159,17 @@ def test_half_precision_gives_float32_boxes_and_scores(kind, dtype, autocast, de
     torch.testing.assert_close(found["scores"][0, 0], expected["scores"][0, 0], rtol=0.05, atol=0)
 
 
+def test_maps_of_several_types():
+    model, pooled = detector("faster", dtype=torch.float32), []
+    model.roi_heads.box_head.register_forward_pre_hook(lambda _, given: pooled.extend(given))
+    static, inputs = ops.StaticDetector(model), batch_of(model, images_of(model, "x"))
+    with torch.autocast("cpu", torch.bfloat16):
+        static(*inputs)
+        model.backbone.levels[1].register_forward_hook(lambda *call: call[-1].float())
+        static(*inputs)
+    torch.testing.assert_close(*pooled, rtol=0, atol=0.02)
+
+
 @each_kind
 def test_the_model_is_shared_and_left_unchanged(kind):
     model = detector(kind)
@@ -190,6 +210,7 @@ def test_changes_that_it_need_not_replace_are_kept():
     model.rpn.compute_loss = None
     model.roi_heads.box_head = Flattens()
     model.roi_heads.mask_roi_pool = ops.MultiScaleRoIAlign(["0", "1"], 5, 1, canonical_scale=30)
+    model.roi_heads.mask_roi_pool.scales = [0.125, 0.0625]
     model.backbone.register_forward_hook(lambda *call: {k: -x for k, x in call[-1].items()})
     static, images = ops.StaticDetector(model), images_of(model, "xx")
     found = static(*batch_of(model, images))
@@ -234,6 +255,8 @@ def test_a_replaced_method_is_refused(kind, path, method, on_a_subclass):
     [
         ("torchvision.ops.boxes.batched_nms", "model"),
         ("torchvision.ops.poolers.roi_align", "model.roi_heads.box_roi_pool"),
+        ("torchvision.ops.poolers.initLevelMapper", "model.roi_heads.box_roi_pool"),
+        ("torchvision.ops.poolers._infer_scale", "model.roi_heads.box_roi_pool"),
         ("torchvision.models.detection.roi_heads.maskrcnn_inference", "model.roi_heads"),
     ],
 )
@@ -255,6 +278,45 @@ def test_a_hook_that_would_be_skipped_is_refused():
     model.roi_heads.register_forward_hook(lambda *_: None)
     with refused("model.roi_heads", "it has a forward hook"):
         ops.StaticDetector(model)
+
+
+def test_a_replaced_call_is_refused():
+    model = detector("faster")
+    model.rpn.__class__ = type("Mine", (type(model.rpn),), {"__call__": lambda *_: None})
+    with refused("model.rpn", "its __call__ has been replaced"):
+        ops.StaticDetector(model)
+
+
+def test_a_change_after_wrapping_is_refused():
+    model = detector("faster")
+    static, inputs = ops.StaticDetector(model), batch_of(model, images_of(model, "x"))
+    with model.rpn.register_forward_hook(lambda *_: None), refused("model.rpn", "it has a forward"):
+        static(*inputs)
+    ops.accelerate(model)
+    assert_equal(copy.deepcopy(static)(*inputs), static(*inputs))
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "value"),
+    [
+        ("faster", "model.transform.image_mean", [0.1, 0.2, 0.3]),
+        ("faster", "model.transform.image_std", [0.1, 0.2, 0.3]),
+        ("faster", "model.rpn.anchor_generator", anchors(0.3, 1, 3)),
+        ("retinanet", "model.anchor_generator", anchors(0.3, 1, 3)),
+    ],
+)
+def test_stale_constants_are_refused(kind, path, value):
+    model = detector(kind)
+    static, (owner, _, name) = ops.StaticDetector(model), path.rpartition(".")
+    setattr(part_of(model, owner), name, value)
+    with pytest.raises(ValueError, match=f"^StaticDetector: {path} has been replaced: wrap"):
+        static(*batch_of(model, images_of(model, "x")))
+
+
+def test_a_patched_level_mapper_is_refused(monkeypatch):
+    monkeypatch.setattr("torchvision.ops.poolers.LevelMapper.__call__", lambda *_: None)
+    with refused("model.roi_heads.box_roi_pool", "its map_levels has been changed"):
+        ops.StaticDetector(detector("faster"))
 
 
 def test_a_pooler_with_other_levels_is_refused():
@@ -307,6 +369,7 @@ IMAGES = torch.zeros(2, 3, 32, 32)
         ([IMAGES[:, :, :0]], ValueError, "images must have pixels, got [2, 3, 0, 32]"),
         ([IMAGES, [(32, 32)] * 2], TypeError, "image_sizes must be a tensor, got list"),
         ([IMAGES, torch.ones(2)], ValueError, "image_sizes must be [2, 2], got [2]"),
+        ([IMAGES, torch.ones(2, 2).bool()], TypeError, "image_sizes must count pixels, got torch."),
         ([IMAGES, torch.ones(2, 2, device="meta")], ValueError, "image_sizes must be on cpu"),
     ],
 )

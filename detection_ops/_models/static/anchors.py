@@ -13,12 +13,12 @@ from detection_ops._ops.boxes.formats import widened
 
 def cells_of(model: Any) -> Tensor:
     """The anchors of each level's first position in turn: [A, 4] corners, or SSD's [A, 2] sides."""
-    return torch.cat(_cells_by_level(_generator_of(model)))
+    return torch.cat(_cells_by_level(generator_of(model)))
 
 
 def all_anchors(model: Any, cells: Tensor, images: Tensor, maps: list[Tensor]) -> list[Tensor]:
     """[N, 4] for each level, by row, then column, then place in the cell."""
-    generator = _generator_of(model)
+    generator = generator_of(model)
     counts = [cell.shape[0] for cell in _cells_by_level(generator)]
     if len(counts) != len(maps):
         raise ValueError(
@@ -39,7 +39,7 @@ def require_a_row_for_each(anchors: Tensor, deltas: Tensor) -> None:
         )
 
 
-def _generator_of(model: Any) -> Any:
+def generator_of(model: Any) -> Any:
     return getattr(model, "rpn", model).anchor_generator
 
 

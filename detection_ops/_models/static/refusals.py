@@ -14,8 +14,9 @@ from torchvision.models.detection.retinanet import RetinaNet
 from torchvision.models.detection.ssd import SSD
 from torchvision.ops import boxes, poolers
 
-from detection_ops._models.part import is_ours, is_stock
+from detection_ops._models.part import has_stock_call, is_ours, is_stock
 from detection_ops._models.pooler import chooses_our_levels
+from detection_ops._models.static.anchors import generator_of
 from detection_ops._runtime.torch_private import has_own_forward_hooks
 
 _DETECTORS = (GeneralizedRCNN, RetinaNet, FCOS, SSD)
@@ -42,7 +43,7 @@ _FUNCTIONS: dict[type, tuple[ModuleType, tuple[str, ...]]] = {
     transform.GeneralizedRCNNTransform: (transform, ("paste_masks_in_image",)),
     rpn.RegionProposalNetwork: (rpn, ("concat_box_prediction_layers", "permute_and_flatten")),
     roi_heads.RoIHeads: (roi_heads, ("maskrcnn_inference",)),
-    poolers.MultiScaleRoIAlign: (poolers, ("roi_align",)),
+    poolers.MultiScaleRoIAlign: (poolers, ("roi_align", "initLevelMapper", "_infer_scale")),
 }
 
 
@@ -50,6 +51,22 @@ def require_replaceable(model: nn.Module) -> None:
     for name, part, kinds in _replaced_parts(model):
         if reason := _why_not(part, kinds):
             raise ValueError(f"StaticDetector: {name} cannot be made static, as {reason}")
+
+
+def sources_of_constants(model: Any) -> dict[str, object]:
+    """The parts that `StaticDetector` copies to the device, once."""
+    owner = "model.rpn" if isinstance(model, GeneralizedRCNN) else "model"
+    return {
+        "model.transform.image_mean": model.transform.image_mean,
+        "model.transform.image_std": model.transform.image_std,
+        f"{owner}.anchor_generator": generator_of(model),
+    }
+
+
+def require_same_sources(model: nn.Module, earlier: dict[str, object]) -> None:
+    for name, source in sources_of_constants(model).items():
+        if source is not earlier.get(name):
+            raise ValueError(f"StaticDetector: {name} has been replaced: wrap the model again")
 
 
 def _replaced_parts(model: Any) -> Iterator[tuple[str, Any, tuple[type, ...]]]:
@@ -83,12 +100,19 @@ def _why_not(part: Any, kinds: tuple[type, ...]) -> str | None:
     for name in names:
         if not _is_known(getattr(module, name)):
             return f"{module.__name__}.{name} has been replaced"
+    if isinstance(part, nn.Module) and not has_stock_call(part):
+        return "its __call__ has been replaced"
     if isinstance(part, nn.Module) and has_own_forward_hooks(part):
         return "it has a forward hook, which would not be called"
-    mapper = getattr(part, "map_levels", None)
-    if mapper is not None and not (part.scales and chooses_our_levels(mapper, part.scales)):
+    if stock is poolers.MultiScaleRoIAlign and not _has_our_levels(part):
         return "its map_levels has been changed, or its maps skip a scale or are not finest first"
     return None
+
+
+def _has_our_levels(pooler: Any) -> bool:
+    if (mapper := getattr(pooler, "map_levels", None)) is None:  # its first call makes one
+        return is_stock(poolers.LevelMapper.__call__)
+    return bool(pooler.scales) and chooses_our_levels(mapper, pooler.scales)
 
 
 def _is_known(function: object) -> bool:

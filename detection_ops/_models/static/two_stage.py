@@ -29,7 +29,7 @@ from detection_ops._models.suppression import (
 from detection_ops._ops.boxes.formats import widened
 from detection_ops._ops.boxes.multiclass_nms import Detections
 from detection_ops._ops.masks.paste_masks import paste_masks
-from detection_ops._ops.roi.multilevel import named_maps
+from detection_ops._ops.roi.multilevel import MultiScaleRoIAlign, named_maps
 from detection_ops._ops.roi.roi_align import pool_pyramid
 from detection_ops._ops.roi.scales import infer_scales
 
@@ -106,18 +106,21 @@ class Heads:
     def _pool(self, name: str, found: Detections, contiguous: bool) -> Tensor:
         pooler = getattr(self._heads, name)
         maps = named_maps(self._features, pooler.featmap_names)
-        scales = pooler.scales or infer_scales(maps, [self._padded_size])
+        # A stock pooler's first call makes its mapper, and overwrites any scales.
+        mapper = getattr(pooler, "map_levels", None)
+        keeps_scales = mapper is not None or isinstance(pooler, MultiScaleRoIAlign)
+        scales = (keeps_scales and pooler.scales) or infer_scales(maps, [self._padded_size])
         if not has_every_level(scales):
             raise ValueError(
                 f"StaticDetector: model.roi_heads.{name} cannot be made static, as its maps skip "
                 f"a scale or are not finest first: {scales}"
             )
-        mapper = getattr(pooler, "map_levels", None)  # a stock pooler makes it on its first call
         canonical = pooler.canonical_scale, pooler.canonical_level
         scale, level = canonical if mapper is None else (mapper.s0, mapper.lvl0)
-        return pool_pyramid(
+        is_mixed = any(level.dtype != maps[0].dtype for level in maps)  # as autocast can leave them
+        pooled = pool_pyramid(
             "StaticDetector",
-            maps,
+            [widened(level) for level in maps] if is_mixed else maps,
             _rois(found),
             pooler.output_size,
             list(scales),
@@ -127,6 +130,7 @@ class Heads:
             canonical_level=float(level),
             contiguous=contiguous,
         )
+        return pooled.to(maps[0].dtype) if is_mixed else pooled
 
 
 def _rois(found: Detections) -> Tensor:
