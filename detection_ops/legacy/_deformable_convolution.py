@@ -19,6 +19,8 @@ from detection_ops._runtime.arguments import float32, is_channels_last
 from detection_ops._runtime.naming import stored_as
 from detection_ops.legacy._checks import Checks, working_dtype
 
+_Pair = tuple[int, int]
+
 
 class _Settings(NamedTuple):
     """In the order of the modulated functions. The plain ones put each width first."""
@@ -188,14 +190,14 @@ class _Convolution:
             offset = _read_flat(checks, "offset", offset, (images, 2 * taps, height, width))
             mask = _read_flat(checks, "mask", mask, (images, taps, height, width))
         self._dtype = working_dtype(input, weight)
+        self._offset = offset = offset.to(self._dtype)
         given = {"input": input, "offset": offset, "weight": weight, "bias": None, "mask": mask}
         # In the ops' order. Results are rounded once, as they go into the caller's tensors.
         self._tensors = {
             name: None if tensor is None else tensor.to(self._dtype)
             for name, tensor in given.items()
         }
-        self._offset = offset
-        self._kernel = settings[:2]
+        self._geometry = [(settings[i], settings[i + 1]) for i in range(0, 8, 2)]
         self._settings = (*settings[2:8], is_channels_last(input))
 
     def add_bias(self, name: str, bias: Tensor) -> None:
@@ -220,25 +222,29 @@ class _Convolution:
         )
         named = {n: x for n, x in zip(self._tensors, gradients, strict=True) if n in wanted}
         if "offset" in named:
-            self._zero_at_minus_one(named["offset"])
+            named["offset"].masked_fill_(at_minus_one(self._offset, *self._geometry), 0)
         return named
 
-    def _zero_at_minus_one(self, grad_offset: Tensor) -> None:
-        """The op gives a sample at exactly -1 the slope towards the map, and the originals none.
 
-        A layer starts with zero offsets, so its whole top and left padding is there.
-        """
-        offset, grad = (
-            x.unflatten(1, (-1, *self._kernel, 2)) for x in (self._offset, grad_offset)
-        )  # [N, G, kernel_h, kernel_w, 2, H, W]
-        arange = partial(torch.arange, dtype=self._dtype, device=grad.device)
-        for axis, taps in enumerate(self._kernel):
-            stride, padding, dilation = self._settings[axis:6:2]
-            pixels = self._shape[2 + axis]
-            origins = arange(-padding, pixels * stride - padding, stride)
-            grid = arange(0, taps * dilation, dilation)[:, None] + origins
-            grid = grid[:, None, :, None] if axis == 0 else grid[:, None]
-            grad.select(4, axis).masked_fill_(offset.select(4, axis) + grid == -1, 0)
+def at_minus_one(
+    offset: Tensor, kernel: _Pair, stride: _Pair, padding: _Pair, dilation: _Pair
+) -> Tensor:
+    """Which offsets put their sample at exactly -1, where the originals give them no gradient.
+
+    The op gives them the slope towards the map. A layer starts with zero offsets, so its whole top
+    and left padding is there.
+    """
+    arange = partial(torch.arange, dtype=working_dtype(offset), device=offset.device)
+    pairs = offset.unflatten(1, (-1, *kernel, 2))  # [N, G, kernel_h, kernel_w, 2, H, W]
+    rows, columns = (
+        arange(taps)[:, None] * spacing + arange(pixels) * step - pad
+        for taps, spacing, pixels, step, pad in zip(
+            kernel, dilation, offset.shape[2:], stride, padding, strict=True
+        )
+    )
+    dy, dx = pairs.unbind(4)
+    found = dy + rows[:, None, :, None] == -1, dx + columns[:, None] == -1
+    return torch.stack(found, 4).flatten(1, 4)
 
 
 def _output_shape(

@@ -6,6 +6,7 @@ import io
 import pytest
 import torch
 
+from detection_ops.legacy._deformable_convolution import deform_conv_backward_input
 from detection_ops.legacy._detectron2 import deformable
 from detection_ops.legacy._detectron2.rotated import register_ops
 from tests.boxes.reference_rotated_iou import overlap
@@ -129,6 +130,20 @@ def test_convolution_on_the_cpu(modulated):
     actual = [output.detach(), *torch.autograd.grad(output, tensors, upstream)]
     exact = exact_results(functools.partial(deform_conv, **geometry), upstream, *tensors)
     assert_all_close(actual, exact)
+
+
+def test_offsets_get_one_gradient_on_both_devices_at_whole_pixels():
+    """A layer starts there, with samples at -1. On CUDA it calls `_C`'s function."""
+    input, offset, mask, weight, bias = convolution_inputs()
+    offset = offset.detach().round().requires_grad_()
+    settings = (2, 3), (1, 0), (2, 1), 2, 3
+    plain = deformable._plain(input, offset, weight, *settings)
+    modulated = deformable._modulated(input, offset, mask**0, weight, bias, *settings)
+    upstream, expected = noise(*plain.shape), torch.zeros_like(offset)
+    tensors = input, offset, upstream, torch.zeros_like(input), expected, weight, None
+    deform_conv_backward_input(*tensors, 3, 2, 3, 2, 0, 1, 1, 2, 2, 3, 64)
+    for output in (plain, modulated):
+        torch.testing.assert_close(torch.autograd.grad(output, offset, upstream)[0], expected)
 
 
 @pytest.mark.parametrize(

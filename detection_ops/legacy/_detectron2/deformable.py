@@ -8,8 +8,9 @@ from types import ModuleType
 from torch import Tensor
 
 from detection_ops._ops.deform.convolution import deform_conv2d
-from detection_ops._runtime.arguments import Size
+from detection_ops._runtime.arguments import Size, output_size
 from detection_ops.legacy._checks import Checks
+from detection_ops.legacy._deformable_convolution import at_minus_one
 from detection_ops.legacy._import_order import after_import
 
 
@@ -45,7 +46,9 @@ def _plain(
     deformable_groups: int = 1,
     im2col_step: int = 64,
 ) -> Tensor:
-    _check_groups(Checks("deform_conv"), input, offset, weight, groups, deformable_groups)
+    checks = Checks("deform_conv")
+    _check_groups(checks, input, offset, weight, groups, deformable_groups)
+    offset = _as_on_cuda(checks, offset, weight, stride=stride, padding=padding, dilation=dilation)
     return deform_conv2d(input, offset, weight, None, stride, padding, dilation)
 
 
@@ -61,8 +64,19 @@ def _modulated(
     groups: int = 1,
     deformable_groups: int = 1,
 ) -> Tensor:
-    _check_groups(Checks("modulated_deform_conv"), input, offset, weight, groups, deformable_groups)
+    checks = Checks("modulated_deform_conv")
+    _check_groups(checks, input, offset, weight, groups, deformable_groups)
+    offset = _as_on_cuda(checks, offset, weight, stride=stride, padding=padding, dilation=dilation)
     return deform_conv2d(input, offset, weight, bias, stride, padding, dilation, mask)
+
+
+def _as_on_cuda(checks: Checks, offset: Tensor, weight: Tensor, **sizes: Size) -> Tensor:
+    """`offset`, but with no gradient where `_C` gives it none."""
+    if not offset.requires_grad:
+        return offset
+    pairs = (output_size(checks.op, size, name) for name, size in sizes.items())
+    constant = offset.detach()
+    return constant.where(at_minus_one(constant, (weight.size(2), weight.size(3)), *pairs), offset)
 
 
 def _check_groups(
