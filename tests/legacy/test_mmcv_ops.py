@@ -96,6 +96,12 @@ def test_soft_nms_at_its_thresholds(mmcv, method, threshold, min_score, scores):
     assert kept.tolist() == [1, 0][: len(scores)]
 
 
+def test_linear_soft_nms_needs_no_sigma(mmcv):
+    assert mmcv.soft_nms(*HALVES, sigma=0)[0][:, 4].tolist() == [1, 0.25]
+    with pytest.raises(ValueError, match="sigma must be more than zero"):
+        mmcv.soft_nms(*HALVES, sigma=0, method="gaussian")
+
+
 def test_nms_match(mmcv, device):
     boxes, scores = clustered_boxes(100)
     overlaps = box_iou(boxes, boxes)
@@ -155,6 +161,14 @@ def test_roi_align_rotated(mmcv, ratio, aligned, clockwise, device):
         lambda maps: mmcv.roi_align_rotated(maps, theirs.to(device), *settings, clockwise),
         noise(2, 3, 10, 12, device=device),
     )
+
+
+def test_roi_align_rotated_takes_one_half_type_under_the_others_autocast(mmcv, device):
+    maps = noise(1, 3, 10, 12, device=device).half()
+    rois = torch.column_stack([torch.zeros(8), rotated_boxes(8)]).to(maps)
+    expected = mmcv.roi_align_rotated(maps, rois, 2, 0.5)
+    with torch.autocast(maps.device.type, torch.bfloat16):
+        assert_equal(mmcv.roi_align_rotated(maps, rois, 2, 0.5), expected)
 
 
 def test_a_clockwise_quarter_turn_reads_down_the_image(mmcv, device):

@@ -119,7 +119,9 @@ def _check(
 def _clockwise(checks: Checks, rois: Tensor, already: bool) -> Tensor:
     if flag(checks.op, "clockwise", already):
         return rois
-    return torch.cat([rois[:, :5], -rois[:, 5:]], 1)
+    mirrored = rois.clone()
+    mirrored[:, 5].neg_()
+    return mirrored
 
 
 def _backward(

@@ -61,15 +61,16 @@ def softnms(
     checks.require(min_score >= 0, "min_score", "at least 0", min_score)
     threshold = _just_below(iou_threshold, boxes)
     min_score = float32(checks.op, "min_score", min_score)
-    if _SOFT_METHODS[method] == "naive":
+    name = _SOFT_METHODS[method]
+    if name == "naive":
         checks.require(iou_threshold > 0, "iou_threshold", "above 0", iou_threshold)
         chosen, lowered = _zeroing_nms(boxes, scores, threshold, min_score, offset)
     else:
         chosen, lowered = ops.soft_nms(
             boxes,
             scores,
-            method=_SOFT_METHODS[method],
-            sigma=float32(checks.op, "sigma", sigma),
+            method=name,
+            sigma=float32(checks.op, "sigma", sigma) if name == "gaussian" else 1.0,
             iou_threshold=max(threshold, 0),  # An IoU of zero lowers nothing.
             score_threshold=min_score,
             offset=offset,
