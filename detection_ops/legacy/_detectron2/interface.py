@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
-from detection_ops._cli.doctor.record import Record, read_record
 from detection_ops._runtime.extension import _C
+from detection_ops.legacy._build_info import FOLDER, cuda_version, get_compiler_version
 from detection_ops.legacy._deformable_convolution import (
     deform_conv_backward_input,
     deform_conv_forward,
@@ -28,16 +26,9 @@ __all__ = [
     "modulated_deform_conv_forward",
 ]
 
-_FOLDER = Path(str(_C.__file__)).parent
-_BUILD = read_record(_FOLDER) or Record()
-
-
-def get_compiler_version() -> str:
-    return f"detection_ops, by {_BUILD.compiler}"
-
 
 def get_cuda_version() -> str:
-    return "CUDA " + ".".join(map(str, _BUILD.toolkit)) if has_cuda() else "not available"
+    return cuda_version("CUDA ")
 
 
 def has_cuda() -> bool:
@@ -46,5 +37,5 @@ def has_cuda() -> bool:
 
 def __getattr__(name: str) -> str:
     if name == "__file__":  # whose GPU architectures `collect_env` lists
-        return str(min(_FOLDER.glob("libdetection_ops.*")))
+        return str(min(FOLDER.glob("libdetection_ops.*")))
     raise AttributeError(f"detection_ops does not supply detectron2._C.{name}")

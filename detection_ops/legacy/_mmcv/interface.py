@@ -7,11 +7,10 @@ and allocate the results that these functions fill.
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import NoReturn
 
-import detection_ops
-from detection_ops._cli.doctor.record import Record, read_record
+from detection_ops.legacy._build_info import cuda_version as get_compiling_cuda_version
+from detection_ops.legacy._build_info import get_compiler_version
 from detection_ops.legacy._deformable_attention import ms_deform_attn_forward
 from detection_ops.legacy._mmcv.deformable import (
     deform_conv_backward_input,
@@ -84,15 +83,3 @@ def __getattr__(name: str) -> Callable[..., NoReturn]:
         )
 
     return unsupported
-
-
-def get_compiler_version() -> str:
-    return f"detection_ops, by {_build().compiler}"
-
-
-def get_compiling_cuda_version() -> str:
-    return ".".join(map(str, _build().toolkit)) or "not available"
-
-
-def _build() -> Record:
-    return read_record(Path(detection_ops.__file__).parent) or Record()
