@@ -40,6 +40,7 @@ def install(package: str = "maskrcnn_benchmark") -> None:
 
     Raises:
         ModuleNotFoundError: if there is no such package on `sys.path`.
+        RuntimeError: if the framework has already imported another extension.
         ValueError: if it is none of these.
     """
     require_package(package)

@@ -1,5 +1,8 @@
-"""Comparing a forward and a backward function with a reference that autograd differentiates."""
+"""What the tests of the profiles share: comparing with a reference that autograd differentiates."""
 
+import importlib.util
+
+import pytest
 import torch
 
 from tests.support.checks import SUM_ROUNDINGS, assert_within, roundoff
@@ -23,3 +26,10 @@ def exact_results(function, upstream, *tensors):
 def assert_all_close(actual, exact, roundings=SUM_ROUNDINGS):
     for one, other in zip(actual, exact, strict=True):
         assert_close(one, other, roundings)
+
+
+def require_mmcv():
+    """Skips without mmcv-lite, or where its OpenCV cannot load for want of the system's libGL."""
+    if not importlib.util.find_spec("mmcv"):
+        pytest.skip("needs mmcv-lite")
+    pytest.importorskip("cv2", exc_type=ImportError)

@@ -190,7 +190,13 @@ def test_a_missing_package_is_named(name):
         legacy.install(name)
 
 
-@pytest.mark.parametrize("name", ["adet", "mmdet", "mmcv.ops", "torch"])
+@pytest.mark.parametrize("name", ["mmdet", "mmrotate", "mmcv.ops"])
+def test_a_package_that_runs_on_mmcv_is_told_so(name):
+    with pytest.raises(ValueError, match=f"must be 'mmcv' to run '{name}'"):
+        legacy.install(name)
+
+
+@pytest.mark.parametrize("name", ["adet", "mmdet3d", "third_party.mmdet", "torch"])
 def test_a_package_with_another_extension_is_refused_by_name(name):
     with pytest.raises(ValueError, match=f"^install: package must be .* fork of it, got '{name}'"):
         legacy.install(name)

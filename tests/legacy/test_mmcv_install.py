@@ -9,13 +9,13 @@ from types import SimpleNamespace
 import pytest
 
 from detection_ops import legacy
+from tests.legacy.support import require_mmcv
 from tests.support.processes import run_python
 
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    if not importlib.util.find_spec("mmcv"):
-        pytest.skip("needs mmcv-lite")
+    require_mmcv()
     folder = tmp_path_factory.mktemp("mmengine")
     # mmengine imports transformers if it can, which takes longer than all the rest.
     (folder / "transformers.py").touch()

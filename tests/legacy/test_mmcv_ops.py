@@ -1,7 +1,6 @@
 """`mmcv._ext`, through the wrappers of the real mmcv-lite, against the references."""
 
 import importlib
-import importlib.util
 import inspect
 import math
 import sys
@@ -15,13 +14,11 @@ from detection_ops.legacy._mmcv import PROFILE, interface
 from tests.boxes import reference_nms
 from tests.boxes.reference_box_iou import box_iou
 from tests.deform import reference_deform
-from tests.legacy.support import assert_all_close, assert_close, exact_results
+from tests.legacy.support import assert_all_close, assert_close, exact_results, require_mmcv
 from tests.losses.reference_focal_loss import focal_loss
 from tests.roi import reference_rotated, reference_single_level
 from tests.support.checks import assert_equal
 from tests.support.inputs import clustered_boxes, noise, random_rois
-
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mmcv"), reason="needs mmcv-lite")
 
 # The second is half of the first, so their IoU is exactly 0.5.
 HALVES = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 2]]), torch.tensor([1.0, 0.5])
@@ -30,6 +27,7 @@ HALVES = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 2]]), torch.tensor([1.0, 0.5])
 @pytest.fixture(scope="module")
 def mmcv():
     """`mmcv.ops`, without the shims, which would change this process for the other tests."""
+    require_mmcv()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "meta_path", sys.meta_path.copy())
         _importer.serve(PROFILE.extension, PROFILE.interface)

@@ -23,6 +23,8 @@ def profile(package: str) -> Profile:
 
 
 def refuse_by_name(package: str, frameworks: Iterable[str]) -> None:
+    if package.partition(".")[0] in {"mmcv", "mmdet", "mmrotate"}:
+        raise ValueError(f"install: package must be 'mmcv' to run '{package}'")
     if _OTHERS.intersection(package.split(".")):
         others = ", ".join(frameworks)
         raise _refusal(package, f"whose extension has other functions. Also served: {others}")
