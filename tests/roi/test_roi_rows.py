@@ -8,6 +8,7 @@ import torch
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import each_dtype, each_layout, floats, split_by_image
 from tests.support.operators import each_roi_op
+from tests.support.variants import forcing
 
 ODD_ROWS = slice(1, None, 2)
 
@@ -33,7 +34,14 @@ def test_fillers_in_every_kernel(device, op, column, value, filler, channels, dt
     op = op.but(size=(14, 14))
     tensors = op.inputs(device, dtype, layout, channels=channels, count=44)
     tensors[-1][ODD_ROWS, column] = value
-    assert_odd_rows_are_filled(op, tensors, filler)
+    # CUDA splits a crowded tile's sums by the ROIs' indices, which dropping rows changes.
+    with forcing({"cuda.roi.splits": False} if device == "cuda" else {}):
+        assert_odd_rows_are_filled(op, tensors, filler)
+
+    grad = op.upstream(tensors)
+    expected = op.results(tensors, grad)
+    grad[ODD_ROWS] = math.nan
+    assert_same_bits(op.results(tensors, grad), expected)
 
 
 @each_roi_op
