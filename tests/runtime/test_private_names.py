@@ -29,7 +29,7 @@ NOT_PYTORCHS = {
     *("_C", "_set_simd_path", "_simd_path", "_simd_paths"),
     *("_asdict", "_fields", "_make", "_replace"),  # named tuples
     *("_ActionsContainer", "_forkserver", "_preload_modules", "_supplies_local_rank"),
-    *("_get_top_n_idx", "_resize_image_and_masks"),  # torchvision
+    *("_get_top_n_idx", "_resize_image_and_masks", "_wh_pairs"),  # torchvision
 }
 
 
