@@ -7,6 +7,8 @@ from typing import NoReturn
 import torch
 from torch import nn
 
+from detection_ops._runtime.naming import home_of
+
 _NO_TORCHSCRIPT = (
     "an accelerated model cannot be scripted or traced: call detection_ops.restore(model) first"
 )
@@ -47,8 +49,3 @@ def is_ours(function: object) -> bool:
 def has_stock_call(module: nn.Module) -> bool:
     """Whether its class leaves `__call__` to PyTorch, which runs the hooks and `forward`."""
     return type(module).__call__ is nn.Module.__call__
-
-
-def home_of(function: object) -> str:
-    """The module that defined it. A wrapper can copy `__module__`, but not the globals."""
-    return str(getattr(function, "__globals__", {}).get("__name__"))

@@ -1,4 +1,4 @@
-"""The module names that pickles and torch.fx graphs store for functions and classes."""
+"""The module that defines a function or a class, and the one that pickles and torch.fx store."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -19,3 +19,8 @@ def stored_as(module: str) -> Callable[[_Named], _Named]:
 def public(named: _Named) -> _Named:
     """For everything that `detection_ops` exports."""
     return stored_as("detection_ops")(named)
+
+
+def home_of(function: object) -> str:
+    """The module that defined it. A wrapper can copy `__module__`, but not the globals."""
+    return str(getattr(function, "__globals__", {}).get("__name__"))

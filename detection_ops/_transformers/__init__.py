@@ -15,6 +15,7 @@ from typing import Any
 
 from torch import nn
 
+from detection_ops._runtime.naming import home_of
 from detection_ops._transformers.attention import (
     DFineAttention,
     Mask2FormerAttention,
@@ -99,7 +100,7 @@ def why_not_stock(part: Any) -> str | None:
         return f"{kind.__name__} is not {what}"
 
     forward = kind.forward
-    if "forward" in vars(part) or not _is_from(kind.__module__, forward):
+    if "forward" in vars(part) or home_of(forward) != kind.__module__:
         return f"{kind.__name__}.forward has been replaced"
     # Its own attributes, parameters, buffers and submodules, but not its methods.
     read = {
@@ -115,10 +116,10 @@ def why_not_stock(part: Any) -> str | None:
         or function not in (None, *forward.__code__.co_names)
     ):
         return f"{kind.__name__}.forward is different in this version of transformers"
-    if function and not _is_from(kind.__module__, forward.__globals__[function]):
+    if function and home_of(forward.__globals__[function]) != kind.__module__:
         return f"{kind.__module__}.{function} has been replaced"
     core = "ms_deformable_attn_core"
-    if core in read and not _is_from(kind.__module__, getattr(part, core)):
+    if core in read and home_of(getattr(part, core)) != kind.__module__:
         return f"its {core} has been replaced"
     for setting in read & {"method", "decoder_method"}:
         if (method := getattr(part, setting)) != "default":
@@ -136,11 +137,6 @@ def _replacement(kind: type) -> type[Replacement] | None:
     if model in _MODELS and kind.__name__.endswith("FrozenBatchNorm2d"):
         return FrozenBatchNorm
     return _REPLACEMENTS.get((model, kind.__name__))
-
-
-def _is_from(module: str, function: object) -> bool:
-    """A wrapper can copy `__module__`, but not the globals."""
-    return getattr(function, "__globals__", {}).get("__name__") == module
 
 
 def _parameters(function: Callable[..., object]) -> list[tuple[str, object, object]]:

@@ -20,7 +20,8 @@ from torchvision.models.detection.rpn import RPNHead
 from torchvision.models.resnet import BasicBlock, Bottleneck
 from torchvision.ops import FeaturePyramidNetwork, FrozenBatchNorm2d
 
-from detection_ops._models.part import has_stock_call, home_of
+from detection_ops._models.part import has_stock_call
+from detection_ops._runtime.naming import home_of
 from detection_ops._runtime.torch_private import may_have_forward_hooks
 
 Runner = Callable[[nn.Module, Any], Any]

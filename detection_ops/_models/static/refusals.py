@@ -14,12 +14,12 @@ from torchvision.models.detection.retinanet import RetinaNet
 from torchvision.models.detection.ssd import SSD
 from torchvision.ops import boxes, poolers
 
+from detection_ops._models import DETECTORS
 from detection_ops._models.part import has_stock_call, is_ours, is_stock
 from detection_ops._models.pooler import chooses_our_levels
 from detection_ops._models.static.anchors import generator_of
 from detection_ops._runtime.torch_private import has_own_forward_hooks
 
-_DETECTORS = (GeneralizedRCNN, RetinaNet, FCOS, SSD)
 _GENERATORS = (anchor_utils.AnchorGenerator, anchor_utils.DefaultBoxGenerator)
 
 # The methods that it does without. A subclass may override any other, such as a loss.
@@ -39,7 +39,7 @@ _METHODS: dict[type, tuple[str, ...]] = {
 # The functions that it does without. Users assign to these names, as for Soft-NMS.
 _BOX_OPS = boxes, ("batched_nms", "nms", "clip_boxes_to_image", "remove_small_boxes")
 _FUNCTIONS: dict[type, tuple[ModuleType, tuple[str, ...]]] = {
-    **dict.fromkeys(_DETECTORS, _BOX_OPS),
+    **dict.fromkeys(DETECTORS, _BOX_OPS),
     transform.GeneralizedRCNNTransform: (transform, ("paste_masks_in_image",)),
     rpn.RegionProposalNetwork: (rpn, ("concat_box_prediction_layers", "permute_and_flatten")),
     roi_heads.RoIHeads: (roi_heads, ("maskrcnn_inference",)),
@@ -71,7 +71,7 @@ def require_same_sources(model: nn.Module, earlier: dict[str, object]) -> None:
 
 def _replaced_parts(model: Any) -> Iterator[tuple[str, Any, tuple[type, ...]]]:
     """Each with the classes that it may have. A part comes before those within it."""
-    yield "model", model, _DETECTORS
+    yield "model", model, DETECTORS
     yield "model.transform", model.transform, (transform.GeneralizedRCNNTransform,)
     if not isinstance(model, GeneralizedRCNN):
         coder = _utils.BoxLinearCoder if isinstance(model, FCOS) else _utils.BoxCoder

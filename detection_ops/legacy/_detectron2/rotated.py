@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from detection_ops._ops.boxes.box_iou import box_iou
-from detection_ops._ops.boxes.formats import FORMATS
 from detection_ops._ops.boxes.nms import nms
 from detection_ops._ops.roi.roi_align_rotated import roi_align_rotated
 from detection_ops._runtime.arguments import float32, is_channels_last
 from detection_ops.legacy._checks import Checks
+from detection_ops.legacy._roi_align import input_gradient
 
 _FORMAT = "cxcywhr"
 
@@ -66,20 +66,7 @@ def roi_align_rotated_backward(
 ) -> Tensor:
     checks = Checks("roi_align_rotated_backward")
     checks.floats("grad", grad, (None, channels, pooled_height, pooled_width))
-    gradients: list[Tensor] = torch.ops.detection_ops.roi_align_rotated_backward(
-        grad,
-        batch_size,
-        heights=[height],
-        widths=[width],
-        channels_last=[int(is_channels_last(grad))],
-        boxes=[rois],
-        levels=None,
-        per_image=False,
-        spatial_scales=[float32(checks.op, "spatial_scale", spatial_scale)],
-        sampling_ratio=sampling_ratio,
-        aligned=True,
-        canonical_scale=None,
-        canonical_level=0.0,
-        box_format=FORMATS.index(_FORMAT),
+    maps = (batch_size, channels, height, width), is_channels_last(grad)
+    return input_gradient(
+        grad, rois, *maps, spatial_scale, sampling_ratio, aligned=True, rotated_format=_FORMAT
     )
-    return gradients[0]

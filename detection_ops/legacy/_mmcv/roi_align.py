@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 import detection_ops as ops
-from detection_ops._ops.boxes.formats import FORMATS
 from detection_ops._runtime.arguments import flag, float32, is_channels_last
-from detection_ops._runtime.registry import registered
 from detection_ops.legacy._checks import Checks
+from detection_ops.legacy._roi_align import input_gradient
 
 _AVERAGE = 1
 _FORMAT = "cxcywha"
@@ -57,7 +54,9 @@ def roi_align_backward(
     _require_average(checks, pool_mode)
     size = aligned_height, aligned_width
     _check(checks, rois, 5, size, grad_input=grad_input, grad_output=grad_output)
-    _backward(checks.op, grad_output, rois, grad_input, spatial_scale, sampling_ratio, aligned)
+    shape, layout = grad_input.shape, is_channels_last(grad_input)
+    sampling = spatial_scale, sampling_ratio, aligned
+    grad_input.copy_(input_gradient(grad_output, rois, shape, layout, *sampling))
 
 
 @torch.no_grad()
@@ -97,8 +96,9 @@ def roi_align_rotated_backward(
     size = pooled_height, pooled_width
     _check(checks, rois, 6, size, grad_input=grad_input, grad_output=grad_output)
     rois = _clockwise(checks, rois, clockwise)
+    shape, layout = grad_input.shape, is_channels_last(grad_input)
     sampling = spatial_scale, sampling_ratio, aligned
-    _backward(checks.op, grad_output, rois, grad_input, *sampling, FORMATS.index(_FORMAT))
+    grad_input.copy_(input_gradient(grad_output, rois, shape, layout, *sampling, _FORMAT))
 
 
 def _require_average(checks: Checks, pool_mode: int) -> None:
@@ -122,23 +122,3 @@ def _clockwise(checks: Checks, rois: Tensor, already: bool) -> Tensor:
     mirrored = rois.clone()
     mirrored[:, 5].neg_()
     return mirrored
-
-
-def _backward(
-    op: str,
-    grad_output: Tensor,
-    rois: Tensor,
-    grad_input: Tensor,
-    spatial_scale: float,
-    sampling_ratio: int,
-    aligned: bool,
-    *box_format: Any,
-) -> None:
-    """`op` is the name of both mmcv's function and our op."""
-    images, _, height, width = grad_input.shape
-    maps = images, [height], [width], [int(is_channels_last(grad_input))]
-    sampling = [float32(op, "spatial_scale", spatial_scale)], sampling_ratio, aligned
-    [gradient] = registered(op)(
-        grad_output, *maps, [rois], None, False, *sampling, None, 0.0, *box_format
-    )
-    grad_input.copy_(gradient)
